@@ -1,0 +1,60 @@
+"""jaxsim: a differentiable flow-level simulator of distributed LLM training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxsim.engine.program import Status
+    from jaxsim.errors import JaxsimError
+    from jaxsim.formats.detect import read_network, read_workload
+    from jaxsim.network.builders import dumbbell, fat_tree, rail, ring, star, torus
+    from jaxsim.network.topology import Network
+    from jaxsim.simulation.result import Result
+    from jaxsim.simulation.simulation import Simulation, prepare, run_batch
+    from jaxsim.workload.builder import WorkloadBuilder
+    from jaxsim.workload.graph import Workload
+
+__version__ = "0.1.0"
+__all__ = [
+    "JaxsimError",
+    "Network",
+    "Result",
+    "Simulation",
+    "Status",
+    "Workload",
+    "WorkloadBuilder",
+    "dumbbell",
+    "fat_tree",
+    "prepare",
+    "rail",
+    "read_network",
+    "read_workload",
+    "ring",
+    "run_batch",
+    "star",
+    "torus",
+]
+
+# Names load on first use: importing JAX takes a second, and `--help` must not pay for it.
+_HOMES = {
+    "engine.program": ("Status",),
+    "errors": ("JaxsimError",),
+    "formats.detect": ("read_network", "read_workload"),
+    "network.builders": ("dumbbell", "fat_tree", "rail", "ring", "star", "torus"),
+    "network.topology": ("Network",),
+    "simulation.result": ("Result",),
+    "simulation.simulation": ("Simulation", "prepare", "run_batch"),
+    "workload.builder": ("WorkloadBuilder",),
+    "workload.graph": ("Workload",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxsim.{module}"), name)
+    raise AttributeError(f"module 'jaxsim' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

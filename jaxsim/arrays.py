@@ -1,0 +1,98 @@
+"""NumPy helpers that several rooms share: ragged rows and stable hashes."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, UInt64
+from numpy.typing import ArrayLike
+
+
+class Ragged(NamedTuple):
+    """Rows of integers of any length: row i is `values[start[i] : start[i + 1]]`."""
+
+    start: Int[np.ndarray, " rows+1"]
+    values: Int[np.ndarray, " items"]
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+        start = offsets(np.fromiter(map(len, rows), np.int64, len(rows)))
+        return cls(start, np.fromiter(itertools.chain.from_iterable(rows), np.int64, start[-1]))
+
+    @classmethod
+    def from_pairs(cls, row: np.ndarray, value: np.ndarray, rows: int) -> "Ragged":
+        """Each row's distinct values, ascending. Values are not negative."""
+        width = int(value.max(initial=0)) + 1
+        row, value = np.divmod(distinct(row.astype(np.int64) * width + value), width)
+        return cls(offsets(np.bincount(row, minlength=rows)), value)
+
+    @property
+    def rows(self) -> int:
+        return len(self.start) - 1
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " rows"]:
+        return np.diff(self.start)
+
+    @property
+    def row(self) -> Int[np.ndarray, " items"]:
+        """The row of each value."""
+        return np.repeat(np.arange(self.rows), self.lengths)
+
+    def lists(self) -> list[list[int]]:
+        values = self.values.tolist()
+        return [values[a:b] for a, b in itertools.pairwise(self.start.tolist())]
+
+    def select(self, rows: np.ndarray) -> "Ragged":
+        _, index = spans(self.start[rows], self.start[rows + 1])
+        return Ragged(offsets(self.lengths[rows]), self.values[index])
+
+    def transposed(self, rows: int) -> "Ragged":
+        return Ragged.from_pairs(self.values, self.row, rows)
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """Sorted and without repeats. `np.unique` hashes, which is many times slower on integers."""
+    values = np.sort(values)
+    return values[np.r_[True, values[1:] != values[:-1]][: len(values)]]
+
+
+def offsets(lengths: np.ndarray) -> Int[np.ndarray, " rows+1"]:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+def spans(begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every index of the ranges `begin[i] : end[i]`, as (i, index)."""
+    lengths = end - begin
+    owner = np.repeat(np.arange(len(begin)), lengths)
+    return owner, np.arange(len(owner)) + (begin - offsets(lengths)[:-1])[owner]
+
+
+def mix(*parts: ArrayLike) -> UInt64[np.ndarray, " items"]:
+    """A hash of integers, elementwise, the same on every machine (SplitMix64's finaliser)."""
+    state = np.zeros(1, np.uint64)
+    for part in parts:
+        state = state + np.asarray(part).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        state = state ^ (state >> np.uint64(31))
+    return state
+
+
+def rounded_bits(values: Float[np.ndarray, " items"]) -> UInt64[np.ndarray, " items"]:
+    """Integers that are equal for floats that agree to 13 digits."""
+    bits = (np.asarray(values, np.float64) + 0.0).view(np.uint64)
+    return (bits + np.uint64(1 << 8)) >> np.uint64(9)
+
+
+def hash_rows(start: np.ndarray, hashes: np.ndarray) -> UInt64[np.ndarray, " rows"]:
+    """One hash for each ragged row of hashes, whatever their order."""
+    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes, dtype=np.uint64)])
+    return running[start[1:]] - running[start[:-1]]
+
+
+def classes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first position of each distinct key, and each position's class, in the order of keys."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first, inverse

@@ -1,0 +1,1 @@
+"""The command line: parse flags, call the library, print. Heavy imports wait until they are needed."""

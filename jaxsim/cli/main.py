@@ -1,0 +1,46 @@
+"""The `jaxsim` command."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from jaxsim import __version__
+from jaxsim.cli.run import run
+from jaxsim.errors import JaxsimError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(run)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jaxsim {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Simulate distributed LLM training, congestion included."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="jaxsim")
+    except JaxsimError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,90 @@
+"""`jaxsim run`."""
+
+import json
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxsim.cli.startup import cache_compiled_programs
+from jaxsim.errors import JaxsimError, quoted
+
+_NETWORK_HELP = (
+    "A topology file, or a spec: star:100Gbps[,1us], fat-tree:, rail:, ring:, torus:, dumbbell:, "
+    "or free. Options follow, as in fat-tree:100Gbps,oversubscription=2. Repeat it to compare."
+)
+
+
+def _link_class(text: str) -> tuple[int, int, str]:
+    match = re.fullmatch(r"([0-9]{1,12})-([0-9]{1,12})=(.+)", text.strip())
+    if match is None:
+        raise JaxsimError(
+            f"cannot read --link-class {quoted(text)}.", "write it like 0-26=long_haul."
+        )
+    return int(match[1]), int(match[2]), match[3]
+
+
+def run(
+    workload: Annotated[
+        str, Argument(metavar="WORKLOAD", help="A flow DAG file, or example:pipeline.")
+    ],
+    network: Annotated[list[str] | None, Option(metavar="SPEC|FILE", help=_NETWORK_HELP)] = None,
+    mapping: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Each vertex's host. By default, recovered from the graph."),
+    ] = None,
+    placement: Annotated[
+        str | None, Option(metavar="FILE", help="Each host's topology node. By default, in order.")
+    ] = None,
+    routing: Annotated[
+        str,
+        Option(metavar="NAME", help="equal-split, or ecmp to hash each transfer onto one path."),
+    ] = "equal-split",
+    link_class: Annotated[
+        list[str] | None,
+        Option(metavar="A-B=CLASS", help="Set the class of the cables between two nodes."),
+    ] = None,
+    jitter: Annotated[
+        float, Option(help="Noise on every size and compute time: 0.01 is 1%.")
+    ] = 0.0,
+    samples: Annotated[
+        int | None, Option(help="Noisy copies to run with --jitter.  [default: 31]")
+    ] = None,
+    seed: Annotated[int, Option(help="Seeds the jitter and the ECMP hash.")] = 0,
+    tasks: Annotated[
+        str | None, Option(metavar="OUT.csv", help="Write each task's start and finish.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of the summary.")] = False,
+) -> None:
+    """Simulate a workload on a network."""
+    from jaxsim.formats.detect import read_network, read_workload
+    from jaxsim.formats.output import check_writable
+    from jaxsim.formats.task_times import write_task_times
+    from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_jitter, check_samples
+
+    if not network:
+        raise JaxsimError("no network is given.", "add one, like --network star:100Gbps.")
+    if not check_jitter(jitter) and samples is not None:
+        raise JaxsimError("without jitter, all samples would be equal.", "add --jitter 0.01.")
+    samples = check_samples(DEFAULT_SAMPLES if samples is None else samples)
+    if tasks is not None:
+        if len(network) > 1:
+            raise JaxsimError("--tasks holds the times of one run.", "give one --network with it.")
+        check_writable(tasks, [workload, mapping, placement, *network])
+    graph = read_workload(workload, mapping=mapping)
+    networks = [read_network(source, hosts=graph.hosts) for source in network]
+    for change in map(_link_class, link_class or []):
+        networks = [each.with_class(*change) for each in networks]
+
+    from jaxsim.analysis.run_summary import summarise
+    from jaxsim.report import run as report
+    from jaxsim.simulation.simulation import prepare
+
+    cache_compiled_programs()
+    prepared = [
+        prepare(graph, each, placement=placement, routing=routing, seed=seed) for each in networks
+    ]
+    summaries = [summarise(simulation, jitter, samples, seed) for simulation in prepared]
+    if tasks is not None:
+        write_task_times(tasks, graph, summaries[0].result.start, summaries[0].result.finish)
+    print(json.dumps(report.as_json(summaries), indent=2) if as_json else report.as_text(summaries))

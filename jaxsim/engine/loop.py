@@ -1,0 +1,206 @@
+"""The event loop: one `lax.while_loop` whose state is as wide as the lanes.
+
+A step looks at the head of every lane. It learns when blocked heads are released, finishes those
+that have no bytes (in the future: they cost no clock step), shares the links among the transfers
+under way, and moves them to the next moment at which one begins or ends.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsim.engine.clocks import Heads, Lookahead, safe_times
+from jaxsim.engine.fair_share import fair_rates
+from jaxsim.engine.program import TIE, Costs, Graph, Outcome, Status
+from jaxsim.engine.sweeps import Sweeps, least, minima, most, take
+
+
+class Tape(NamedTuple):
+    """The step in which each task began and ended: enough to replay a run in either direction."""
+
+    began_in: Int[Array, " tasks"]
+    ended_in: Int[Array, " tasks"]
+
+
+# A step with local clocks costs about two without. Where one does not bring this many times the
+# events, it is left out for a while, and for twice as long each time.
+_WORTHWHILE = 2.5
+_LONGEST_PAUSE = 32
+
+
+class _Local(NamedTuple):
+    lag: Float[Array, " lanes"]
+    resume: Int[Array, ""]  # the step at which to try local clocks again
+    pause: Int[Array, ""]
+
+
+class _State(NamedTuple):
+    head: Int[Array, " lanes"]
+    blocker: Int[Array, " lanes"]  # the head is looked at again once this task has finished
+    release: Float[Array, " lanes"]  # when the head's delay is over; inf while that is unknown
+    sending: Bool[Array, " lanes"]
+    left: Float[Array, " lanes"]  # bytes still to move at `clock`
+    clock: Float[Array, " lanes"]
+    now: Float[Array, ""]  # nothing happens before this any more
+    local: _Local
+    finish: Float[Array, " tasks"]
+    tape: Tape | None
+    steps: Int[Array, ""]
+    moved: Bool[Array, ""]
+
+
+def task_at(graph: Graph, position: Int[Array, " lanes"]) -> Int[Array, " lanes"]:
+    """The task at each lane's position, or the padding task past either end."""
+    return jnp.where((graph.first <= position) & (position < graph.end), position, graph.padding)
+
+
+def _release(
+    on: Sweeps, graph: Graph, state: _State, task: Array, delay: Array
+) -> tuple[Array, Array]:
+    """When each head's delay is over and, if that is not known yet, a task that it waits for."""
+
+    def visit(lane: Array, dep: Array) -> list[tuple[Array, Array]]:
+        finish = take(state.finish, dep)
+        return [(lane, finish), (lane, lax.select(finish < jnp.inf, jnp.int32(0), dep))]
+
+    blocked = (task != graph.padding) & (state.release == jnp.inf)
+    woken = blocked & (take(state.finish, state.blocker) < jnp.inf)
+    deps = on.expand(graph.dependencies(), task, woken)
+    start, blocker = on.fold(
+        deps, visit, (most, jnp.zeros_like(delay)), (most, jnp.zeros_like(task))
+    )
+    return jnp.where(woken, start + delay, state.release), jnp.where(woken, blocker, state.blocker)
+
+
+def _run_ahead(
+    on: Sweeps,
+    graph: Graph,
+    ahead: Lookahead,
+    state: _State,
+    heads: Heads,
+    floor: Array,
+    order: Array | None,
+    until: Array,
+    due: Array,
+) -> tuple[Array, Array, _Local]:
+    """`until` and `due` with what local clocks add, in the steps in which they are worth it."""
+
+    def attempt() -> tuple[Array, Array, _Local]:
+        safe, early, lag = safe_times(on, graph, ahead, heads, state.local.lag, floor, order)
+        worthwhile = (due | early).sum(dtype=jnp.int32) >= _WORTHWHILE * due.sum(dtype=jnp.int32)
+        pause = jnp.where(worthwhile, 0, jnp.minimum(2 * state.local.pause + 1, _LONGEST_PAUSE))
+        return most(until, safe), due | early, _Local(lag, state.steps + 1 + pause // 4, pause)
+
+    wanted = on.any(state.moved & (state.steps >= state.local.resume))
+    return lax.cond(wanted, attempt, lambda: (until, due, state.local))
+
+
+def _step(
+    on: Sweeps, graph: Graph, costs: Costs, ahead: Lookahead | None, limit: Array, state: _State
+) -> _State:
+    task = task_at(graph, state.head)
+    size, delay = take(costs.size, task), take(costs.delay, task)
+    release, blocker = _release(on, graph, state, task, delay)
+    known = (release < jnp.inf) & (state.steps < limit)
+    waits, transfers = known & (size == 0), known & (size > 0)
+
+    sending = state.sending
+    if state.tape is None:
+        # A transfer released at this very moment needs no step of its own.
+        sending |= transfers & (release <= state.now * (1 + TIE))
+    left = jnp.where(state.sending, state.left, size)
+    clock = jnp.where(state.sending & (ahead is not None), state.clock, state.now)
+
+    hops = on.expand(graph.routes, take(graph.route, task), sending)
+    rate = fair_rates(on, hops, len(task), costs.bandwidth).rate
+    ends = jnp.where(rate > 0, clock + left / rate, jnp.inf)
+    event = jnp.where(transfers, jnp.where(sending, ends, release), jnp.inf)
+
+    # The earliest event of all is certain, unless a delay that ends by then releases a transfer.
+    earliest, first_wait = minima(event, jnp.where(waits, release, jnp.inf))
+    floor = least(earliest, first_wait)
+    certain = earliest * (1 + TIE) < first_wait
+    until = jnp.full_like(clock, jnp.where(certain, earliest, -1))
+    due, order, local = event <= until * (1 + TIE), None, state.local
+    if state.tape is not None:
+        order = (2 * take(graph.kind, task) + sending).astype(float)
+        due &= order == jnp.where(due, order, jnp.inf).min()
+    if ahead is not None:
+        heads = Heads(task, blocker, delay, release, transfers, sending, clock, left, event)
+        until, due, local = _run_ahead(on, graph, ahead, state, heads, floor, order, until, due)
+
+    arrived = sending & (event <= until * (1 + TIE))
+    until = most(until, clock)
+    left = jnp.where(arrived, 0, most(left - rate * (until - clock), jnp.zeros_like(left)))
+    done = waits | (due & sending)
+
+    tape = state.tape
+    if tape is not None:
+        this_step = jnp.full_like(task, state.steps)
+        tape = Tape(
+            on.store(tape.began_in, task, this_step, waits | (due & ~sending)),
+            on.store(tape.ended_in, task, this_step, done),
+        )
+    moved = floor < jnp.inf
+    return _State(
+        head=state.head + done,
+        blocker=jnp.where(done, graph.padding, blocker),
+        release=jnp.where(done, jnp.inf, release),
+        sending=sending ^ due,
+        left=left,
+        clock=until,
+        now=jnp.where(certain, jnp.maximum(earliest, state.now), state.now),
+        local=local,
+        finish=on.store(state.finish, task, jnp.where(waits, release, most(until, release)), done),
+        tape=tape,
+        steps=state.steps + moved,
+        moved=moved,
+    )
+
+
+def _run(
+    on: Sweeps, graph: Graph, costs: Costs, ahead: Lookahead | None, limit: Array, tape: Tape | None
+) -> tuple[Outcome, Tape | None]:
+    zero = jnp.zeros(graph.first.shape)
+    start = _State(
+        head=graph.first,
+        blocker=jnp.full_like(graph.first, graph.padding),
+        release=zero + jnp.inf,
+        sending=zero > 0,
+        left=zero,
+        clock=zero,
+        local=_Local(zero - jnp.inf, jnp.int32(0), jnp.int32(0)),
+        now=jnp.zeros(()),
+        finish=jnp.where(jnp.arange(len(graph.lane)) == graph.padding, 0, jnp.inf),
+        tape=tape,
+        steps=jnp.int32(0),
+        moved=jnp.array(True),
+    )
+    # Every step that moves begins or ends a task, so the loop ends whatever the costs are.
+    step = partial(_step, on, graph, costs, ahead, limit)
+    last = lax.while_loop(lambda state: on.any(state.moved), step, start)
+    failure = jnp.where(last.steps >= limit, int(Status.STEP_LIMIT), int(Status.STALLED))
+    status = jnp.where((last.head == graph.end).all(), int(Status.FINISHED), failure)
+    return Outcome(last.finish, status.astype(jnp.int32), last.steps), last.tape
+
+
+def run_merged(
+    on: Sweeps, graph: Graph, costs: Costs, ahead: Lookahead | None, limit: Int[Array, ""]
+) -> Outcome:
+    """A run in which all simultaneous events share a step."""
+    return _run(on, graph, costs, ahead, limit, None)[0]
+
+
+def run_ordered(
+    on: Sweeps, graph: Graph, costs: Costs, ahead: Lookahead | None, limit: Int[Array, ""]
+) -> tuple[Outcome, Tape | None]:
+    """The same run, recorded for differentiation.
+
+    Events that tie by accident have different derivatives, so each kind gets its own step. Those
+    that tie by symmetry share one: to order them would break the symmetry.
+    """
+    never = jnp.full_like(graph.lane, -1)
+    return _run(on, graph, costs, ahead, limit, Tape(never, never))

@@ -1,0 +1,1 @@
+"""Topologies, routes over them, and collectives as the traffic that they cause."""

@@ -1,0 +1,48 @@
+"""Plain-text layout shared by the commands. It reads the same in a terminal, a pipe and a log."""
+
+import itertools
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from jaxsim.errors import printable
+
+_WIDTH = 100
+
+
+def table(rows: Sequence[Sequence[str]], align: str, indent: int = 0) -> list[str]:
+    """Rows in columns. `align` has a `<` or a `>` for each."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = (
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+        )
+        for row in cells
+    )
+    return [" " * indent + line.rstrip() for line in lines]
+
+
+def remarks(label: str, texts: Iterable[str]) -> list[str]:
+    wrapped = (
+        textwrap.wrap(f"{label}: {printable(text)}", _WIDTH, subsequent_indent="  ")
+        for text in texts
+    )
+    return list(itertools.chain.from_iterable(wrapped))
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ranges(numbers: Sequence[int], most: int = 24) -> str:
+    """Numbers in their order, with runs written as `3-7`."""
+    runs = [
+        [n for _, n in run]
+        for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])
+    ]
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:most]]
+    return ", ".join(parts + ["..."] * (len(runs) > most))

@@ -1,0 +1,125 @@
+"""The table of distinct routes that tasks index, and the links that can be merged in it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from jaxsim.arrays import classes, hash_rows, mix, rounded_bits, spans
+from jaxsim.errors import JaxsimError, one_of
+from jaxsim.network.routing import find_paths
+from jaxsim.network.topology import Network
+from jaxsim.workload.graph import NO_TRAFFIC, Workload
+
+ROUTINGS = ("equal-split", "ecmp")
+
+
+class Routes(NamedTuple):
+    """Route 0 is empty: it belongs to the tasks that cross no link."""
+
+    route: Int[np.ndarray, " tasks"]
+    steps: Int[np.ndarray, " tasks"]  # latencies of its route that a task waits out
+    edges: sparse.csr_array  # [route, path]: shares
+    paths: sparse.csr_array  # [path, link]: shares
+    shares: sparse.csr_array  # [route, link]: the product of the two
+
+    def latency(self, link_latency: Float[np.ndarray, " links"]) -> Float[np.ndarray, " tasks"]:
+        """What each task waits out: that of its slowest edge, once for every step."""
+        slowest = np.zeros(len(self.edges.indptr) - 1)
+        np.maximum.at(slowest, rows_of(self.edges), (self.paths @ link_latency)[self.edges.indices])
+        return self.steps * slowest[self.route]
+
+    def link_bytes(self, size: Float[np.ndarray, " tasks"]) -> Float[np.ndarray, " links"]:
+        return self.shares.T @ np.bincount(self.route, size, len(self.edges.indptr) - 1)
+
+
+class Bundles(NamedTuple):
+    """Links whose loads are always in proportion act as one: the one that fills first."""
+
+    shares: sparse.csr_array  # [route, bundle]
+    bundle: Int[np.ndarray, " links"]
+    scale: Float[np.ndarray, " links"]  # the link's load over its bundle's; 0 if it is unused
+
+
+def rows_of(matrix: sparse.csr_array) -> np.ndarray:
+    """The row of each stored value."""
+    return np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
+
+
+def _distinct_rows(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """The distinct rows, and which of them each row is. An empty row hashes to 0, so it is first."""
+    first, same = classes(hash_rows(matrix.indptr, mix(matrix.indices, rounded_bits(matrix.data))))
+    return sparse.csr_array(matrix[first]), same
+
+
+def place(
+    workload: Workload, network: Network, placement: Mapping[int, int] | Sequence[int] | None
+) -> Int[np.ndarray, " hosts"]:
+    """The topology node of each host: as given, or else in order."""
+    if placement is None:
+        if workload.hosts > network.hosts:
+            raise JaxsimError(
+                f"the workload has {workload.hosts} hosts, but the network has only {network.hosts}.",
+                "use a larger network.",
+                network.name,
+            )
+        as_written = workload.hosts_are_nodes and network.numbered
+        if as_written and np.isin(workload.host_ids, network.host_nodes).all():
+            return workload.host_ids
+        return network.host_nodes[: workload.hosts]
+    hosts, allowed = workload.host_ids.tolist(), set(network.host_nodes.tolist())
+    if not isinstance(placement, Mapping):
+        placement = dict(zip(hosts, placement, strict=False))
+    for host in hosts:
+        if host not in placement:
+            raise JaxsimError(f"the placement has no node for host {host}.", "add one.")
+        if placement[host] not in allowed:
+            raise JaxsimError(
+                f"host {host} is placed on node {placement[host]}, which is not one of the "
+                f"{network.hosts} hosts of {network.name}.",
+                "place it on a host node, or use the network that the placement was written for.",
+            )
+    return np.array([placement[host] for host in hosts], np.int64)
+
+
+def find_routes(
+    workload: Workload, network: Network, nodes: Int[np.ndarray, " hosts"], routing: str, seed: int
+) -> Routes:
+    patterns, senders = workload.patterns, np.flatnonzero(workload.pattern != NO_TRAFFIC)
+    hashed = one_of(routing, ROUTINGS, "routing") == "ecmp"
+    # Under ECMP each task has paths of its own; otherwise those of its pattern.
+    own = np.arange(len(senders))
+    first, row = (own, own) if hashed else classes(workload.pattern[senders])
+    pattern = workload.pattern[senders[first]]
+    owner, edge = spans(patterns.start[pattern], patterns.start[pattern + 1])
+    src, dst = nodes[patterns.src[edge]], nodes[patterns.dst[edge]]
+    crossing = src != dst
+    owner, edge, src, dst = owner[crossing], edge[crossing], src[crossing], dst[crossing]
+
+    if hashed:
+        keys = mix(seed, workload.ids[senders[owner]], src, dst)
+        paths, path = _distinct_rows(find_paths(network, src, dst, keys))
+    else:
+        pair, path = classes(src * len(network.node_names) + dst)
+        paths = find_paths(network, src[pair], dst[pair])
+    shape = len(first) + 1, len(paths.indptr) - 1
+    edges, same = _distinct_rows(
+        sparse.csr_array((patterns.share[edge], (owner + 1, path)), shape=shape)
+    )
+
+    route, steps = np.zeros((2, workload.tasks), np.int64)
+    route[senders], steps[senders] = same[row + 1], patterns.steps[workload.pattern[senders]]
+    return Routes(route, steps, edges, paths, sparse.csr_array(edges @ paths))
+
+
+def bundle_links(shares: sparse.csr_array) -> Bundles:
+    columns = sparse.csr_array(shares.T)
+    columns.sort_indices()
+    used = np.flatnonzero(np.diff(columns.indptr))
+    bundle, scale = np.zeros(len(columns.indptr) - 1, np.int64), np.zeros(len(columns.indptr) - 1)
+    scale[used] = columns.data[columns.indptr[used]]
+    columns.data = columns.data / scale[rows_of(columns)]
+    bundles, bundle[used] = _distinct_rows(sparse.csr_array(columns[used]))
+    return Bundles(sparse.csr_array(bundles.T), bundle, scale)

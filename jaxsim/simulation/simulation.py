@@ -1,0 +1,249 @@
+"""A workload on a network, prepared once and run many times."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from jaxsim.engine.program import Status
+from jaxsim.engine.simulate import NO_STEP_LIMIT
+from jaxsim.errors import JaxsimError
+from jaxsim.formats.host_maps import read_placement
+from jaxsim.formats.text import FilePath
+from jaxsim.network.topology import Network
+from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_samples, check_seed, noise
+from jaxsim.simulation.latencies import Latencies, task_latencies
+from jaxsim.simulation.overrides import checked, is_traced, require_x64, widened
+from jaxsim.simulation.packing import padded
+from jaxsim.simulation.plan import Detail, Plan, Sizes
+from jaxsim.simulation.program import Inputs, Program, execute
+from jaxsim.simulation.result import Result, raise_if_failed
+from jaxsim.simulation.routes import Routes, find_routes, place
+from jaxsim.units import count
+from jaxsim.workload.graph import Workload
+
+T = TypeVar("T")
+
+_BATCH_CELLS = 1 << 23  # samples times tasks in one call, which bounds its memory
+
+
+def _on_device(tree: T) -> T:
+    # Also when a transform is under way: what is kept must not belong to its trace.
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return jax.device_put(tree)
+
+
+class _Loaded:
+    """One plan's arrays, on the device."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.program = plan, _on_device(plan.program(plan.sizes))
+
+    @functools.cached_property
+    def differentiable(self) -> Program:
+        return _on_device(self.plan.with_kinds(self.program))
+
+
+class Simulation:
+    """Made by `prepare`. Costs can change from run to run without preparing or compiling again."""
+
+    def __init__(
+        self, workload: Workload, network: Network, nodes: np.ndarray, routes: Routes
+    ) -> None:
+        self.workload, self.network = workload, network
+        self.placement = nodes  # the topology node of each host
+        self._routes, self._loaded = routes, dict[Detail, _Loaded]()
+        self._sizes = self._at(Detail.FOLDED).plan.sizes
+        self._inputs = _on_device(self._own_inputs(self._sizes))
+
+    def run(
+        self,
+        *,
+        bandwidth: ArrayLike | None = None,
+        latency: ArrayLike | None = None,
+        size: ArrayLike | None = None,
+        delay: ArrayLike | None = None,
+        jitter: float = 0.0,
+        seed: int = 0,
+        sample: int = 0,
+        max_steps: int | None = None,
+    ) -> Result:
+        """Simulate, with the given costs in place of the network's and the workload's.
+
+        `bandwidth` and `latency` are a scalar or one per link; `size` and `delay` a scalar or one
+        per task. Any of them can be batched or differentiated, inside `jax.enable_x64(True)`.
+        With `jitter`, this is run number `sample` of those that `Simulation.sample` makes.
+        """
+        traced = is_traced((bandwidth, latency, size, delay))
+        if traced:
+            require_x64()
+        limit = (
+            NO_STEP_LIMIT
+            if max_steps is None
+            else min(count(max_steps, "max_steps"), NO_STEP_LIMIT)
+        )
+        with jax.enable_x64(True):
+            detail, inputs = self._costs(bandwidth, latency, size, delay)
+            if jitter != 0:
+                on_size, on_delay = self._noise(
+                    jitter, seed, np.array([count(sample, "sample", 0)])
+                )[:, 0]
+                size, delay = (x if is_traced(x) else np.asarray(x) for x in inputs[2:])
+                inputs = inputs._replace(size=size * on_size, delay=delay * on_delay)
+                detail = max(detail, Detail.CONTRACTED)
+            loaded = self._at(detail)
+            result = execute(
+                loaded.differentiable if traced else loaded.program, inputs, np.int32(limit)
+            )
+        if is_traced(result):
+            require_x64()
+            return self._trimmed(result)
+        result = self._concrete(result)
+        raise_if_failed(result.status)
+        return result
+
+    def sample(
+        self, jitter: float, samples: int = DEFAULT_SAMPLES, *, seed: int = 0
+    ) -> Float[np.ndarray, " samples"]:
+        """The makespans of noisy copies of the run, made in one `vmap`.
+
+        Each size and compute time is multiplied by exp(jitter * z - jitter**2 / 2), z normal.
+        """
+        batches = -(-check_samples(samples) * self._sizes.entries // _BATCH_CELLS)
+        width, makespans = -(-samples // batches), []
+        own = self._own_inputs(self._sizes)
+        for first in range(0, samples, width):
+            on_size, on_delay = self._noise(jitter, seed, np.arange(first, first + width))
+            inputs = own._replace(size=own.size * on_size, delay=own.delay * on_delay)
+            with jax.enable_x64(True):
+                makespan, status = jax.device_get(
+                    _execute_samples(self._at(Detail.CONTRACTED).program, inputs)
+                )
+            raise_if_failed(status)
+            makespans.append(makespan)
+        return np.concatenate(makespans)[:samples]
+
+    def link_bytes(self) -> Float[np.ndarray, " links"]:
+        """The bytes that cross each link of the network."""
+        return self._routes.link_bytes(self.workload.size)
+
+    def _at(self, detail: Detail) -> _Loaded:
+        if detail not in self._loaded:
+            loaded = _Loaded(Plan(self.workload, self.network, self._routes, detail))
+            self._loaded[detail] = self._loaded[loaded.plan.detail] = loaded
+        return self._loaded[detail]
+
+    def _own_inputs(self, sizes: Sizes) -> Inputs:
+        per_task = (
+            self._routes.latency(self.network.latency),
+            self.workload.size,
+            self.workload.delay,
+        )
+        bandwidth = padded(self.network.bandwidth, sizes.wires, 0)
+        return Inputs(bandwidth, *(padded(cost, sizes.entries, 0) for cost in per_task))
+
+    def _noise(self, jitter: float, seed: int, samples: np.ndarray) -> np.ndarray:
+        factors = noise(self.workload.ids, jitter, seed, samples)
+        return np.pad(factors, [(0, 0), (0, 0), (0, self._sizes.entries - self.workload.tasks)])
+
+    @functools.cached_property
+    def _latencies(self) -> Latencies:
+        return _on_device(Latencies.of(self._routes, self._sizes.entries))
+
+    def _costs(self, bandwidth: Any, latency: Any, size: Any, delay: Any) -> tuple[Detail, Inputs]:
+        """The inputs of a run, and the least detail that is exact for them."""
+        tasks, links, (_, entries, wires, _) = self.workload.tasks, self.network.links, self._sizes
+        own, detail = {}, Detail.FOLDED
+        if bandwidth is not None:
+            bandwidth = checked(bandwidth, "bandwidth", links)
+            own["bandwidth"] = widened(bandwidth, links, wires)
+        if getattr(bandwidth, "ndim", 0) or size is not None or delay is not None:
+            detail = Detail.CONTRACTED
+        if latency is not None:
+            latency = widened(checked(latency, "latency", links), links, wires)
+            if is_traced(latency) or latency.any():
+                detail = Detail.CONTRACTED
+            if is_traced(latency):
+                own["latency"] = task_latencies(self._latencies, latency)
+            else:
+                own["latency"] = widened(self._routes.latency(latency[:links]), tasks, entries)
+        if size is not None:
+            own["size"] = widened(checked(size, "size", tasks), tasks, entries)
+        if delay is not None:
+            delay = own["delay"] = widened(checked(delay, "delay", tasks), tasks, entries)
+            # A task that was spliced out because it took no time may take some now.
+            spliced = ~self._at(Detail.FOLDED).plan.kept
+            if spliced.any() and (is_traced(delay) or delay[:tasks][spliced].any()):
+                detail = Detail.WHOLE
+        return detail, self._inputs._replace(**own)
+
+    def _trimmed(self, result: Result) -> Result:
+        tasks = self.workload.tasks
+        return result._replace(start=result.start[:tasks], finish=result.finish[:tasks])
+
+    def _concrete(self, result: Result) -> Result:
+        makespan, start, finish, status, steps = map(np.asarray, result)
+        return self._trimmed(Result(makespan[()], start, finish, Status(int(status)), int(steps)))
+
+
+@jax.jit
+def _execute_samples(program: Program, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
+    def one(size: jax.Array, delay: jax.Array) -> tuple[jax.Array, jax.Array]:
+        result = execute(program, inputs._replace(size=size, delay=delay), np.int32(NO_STEP_LIMIT))
+        return result.makespan, result.status
+
+    return jax.vmap(one)(inputs.size, inputs.delay)
+
+
+_execute_each = jax.jit(jax.vmap(execute, (0, 0, None)))
+
+
+def prepare(
+    workload: Workload,
+    network: Network,
+    *,
+    placement: FilePath | Mapping[int, int] | Sequence[int] | None = None,
+    routing: str = "equal-split",
+    seed: int = 0,
+) -> Simulation:
+    """Place the hosts, find the routes, and pack the graph for the engine.
+
+    `placement` gives each host's topology node, as a file, a dict or a list; by default hosts are
+    placed in order. `routing` is "equal-split" or "ecmp", which hashes by `seed` and task id.
+    """
+    if isinstance(placement, str | os.PathLike):
+        try:
+            nodes = place(workload, network, read_placement(placement))
+        except JaxsimError as error:
+            raise error.at(placement) from None
+    else:
+        nodes = place(workload, network, placement)
+    return Simulation(
+        workload, network, nodes, find_routes(workload, network, nodes, routing, check_seed(seed))
+    )
+
+
+def run_batch(simulations: Sequence[Simulation]) -> list[Result]:
+    """Run different workloads and networks in one `vmap`, padded to one shape.
+
+    A member that fails raises nothing: its status says why, and its makespan is infinite.
+    """
+    if not simulations:
+        return []
+    plans = [simulation._at(Detail.FOLDED).plan for simulation in simulations]
+    sizes = jax.tree.map(lambda *sizes: max(sizes), *(plan.sizes for plan in plans))
+    members = [
+        (plan.program(sizes), sim._own_inputs(sizes))
+        for plan, sim in zip(plans, simulations, strict=True)
+    ]
+    with jax.enable_x64(True):
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+        batch = jax.device_get(_execute_each(*stacked, np.int32(NO_STEP_LIMIT)))
+    return [
+        sim._concrete(Result(*fields)) for sim, *fields in zip(simulations, *batch, strict=True)
+    ]

@@ -1,0 +1,104 @@
+"""Quantities as people type them, to and from seconds, bytes and bytes per second."""
+
+import math
+import numbers
+import re
+
+from jaxsim.errors import JaxsimError, quoted
+
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*)", re.ASCII | re.DOTALL)
+_RATE = re.compile(r"([kmgtp]i?)?(bits?|bytes?|b)\s*(ps|/\s*s(?:ec)?)", re.IGNORECASE)
+_PER_SECOND = {
+    "s": 1.0,
+    "sec": 1.0,
+    "ms": 1e3,
+    "us": 1e6,
+    "µs": 1e6,
+    "μs": 1e6,
+    "ns": 1e9,
+    "ps": 1e12,
+}
+
+
+def _split(text: str, what: str, fix: str) -> tuple[float, str]:
+    match = _QUANTITY.fullmatch(text.strip())
+    if match is None or not math.isfinite(float(match[1])):
+        raise JaxsimError(f"{what} {quoted(text)} is not a finite number with a unit.", fix)
+    if float(match[1]) < 0:
+        raise JaxsimError(f"{what} {quoted(text)} is negative.", fix)
+    if re.match(r",\d", match[2]):
+        raise JaxsimError(
+            f"the comma in {what} {quoted(text)} could mark decimals or thousands.",
+            "use a decimal point, and no thousands separator.",
+        )
+    return float(match[1]), match[2]
+
+
+def parse_bandwidth(text: str) -> float:
+    """Bytes per second, from `100Gbps`, `100 Gb/s`, `12.5GB/s` or `1 GiB/s`."""
+    fix = "write it like 100Gbps (bits) or 12.5GB/s (bytes)."
+    value, unit = _split(text, "bandwidth", fix)
+    if value == 0:
+        raise JaxsimError(f"bandwidth {quoted(text)} is zero, so nothing would arrive.", fix)
+    if not unit:
+        raise JaxsimError(f"bandwidth {quoted(text)} has no unit: bits or bytes?", fix)
+    match = _RATE.fullmatch(unit)
+    if match is None:
+        raise JaxsimError(f"bandwidth {quoted(text)} has an unknown unit {quoted(unit)}.", fix)
+    prefix, counted = (match[1] or "").lower(), match[2]
+    # In text of one case, the case of the b says nothing. Only "gbps" has a settled meaning.
+    careless = unit.isupper() or (unit.islower() and prefix and match[3] != "ps")
+    if len(counted) == 1 and careless:
+        raise JaxsimError(f"the unit of bandwidth {quoted(text)} could be bits or bytes.", fix)
+    base = 1024 if prefix.endswith("i") else 1000
+    value *= base ** ("kmgtp".index(prefix[0]) + 1) if prefix else 1
+    return value if counted == "B" or counted.lower().startswith("byte") else value / 8
+
+
+def parse_time(text: str) -> float:
+    """Seconds, from `1us`, `1 µs` or `0.5ms`. Only zero may go without a unit."""
+    fix = "write it like 500ns, 1us or 2ms."
+    value, unit = _split(text, "time", fix)
+    if not unit and value == 0:
+        return 0.0
+    if unit.lower() not in _PER_SECOND:
+        problem = f"an unknown unit {quoted(unit)}" if unit else "no unit: seconds or nanoseconds?"
+        raise JaxsimError(f"time {quoted(text)} has {problem}{'.' if unit else ''}", fix)
+    return value / _PER_SECOND[unit.lower()]
+
+
+def amount(value: object, what: str) -> float:
+    """A finite number that is not negative."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise JaxsimError(f"{what} is {quoted(value)}.", "give a finite number, zero or more.")
+    return float(value)
+
+
+def count(value: object, what: str, least: int = 1) -> int:
+    """A whole number, at least `least`."""
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise JaxsimError(f"{what} is {quoted(value)}.", f"give a whole number, {least} or more.")
+    return int(value)
+
+
+def _scaled(value: float, units: dict[str, float], digits: int) -> str:
+    fitting = [name for name, size in units.items() if abs(value) >= size]
+    name = fitting[0] if fitting else list(units)[-1]
+    return f"{value / units[name]:.{digits}g} {name}"
+
+
+def format_time(seconds: float, digits: int = 4) -> str:
+    if seconds == 0 or abs(seconds) >= 1000:
+        return f"{seconds:,.0f} s" if abs(seconds) < 1e12 else f"{seconds:.{digits}g} s"
+    return _scaled(seconds, {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}, digits)
+
+
+def format_bytes(size: float) -> str:
+    return _scaled(size, {"PB": 1e15, "TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1}, 4)
+
+
+def format_bandwidth(bytes_per_second: float) -> str:
+    if bytes_per_second == math.inf:
+        return "unlimited"
+    units = {"Tb/s": 1e12, "Gb/s": 1e9, "Mb/s": 1e6, "kb/s": 1e3, "b/s": 1}
+    return _scaled(8 * bytes_per_second, units, 4)

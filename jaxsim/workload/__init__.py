@@ -1,0 +1,1 @@
+"""The task graph: building it and checking it."""

@@ -1,0 +1,96 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax.interpreters import mlir
+
+import jaxsim
+from jaxsim.engine import kernel
+from jaxsim.engine.simulate import NO_STEP_LIMIT, simulate
+from tests.graphs import engine_input, random_network, random_workload
+
+pytestmark = pytest.mark.usefixtures("x64")
+both_clocks = pytest.mark.parametrize("local_clocks", [False, True])
+
+
+def total_time(costs, graph):
+    outcome = simulate(graph, costs, np.int32(NO_STEP_LIMIT))
+    return jax.numpy.where(outcome.finish < np.inf, outcome.finish, 0).sum(), outcome.status
+
+
+def everything(graph, costs):
+    """The plain run and both kinds of derivative."""
+    pushed = jax.jvp(
+        lambda size: total_time(costs._replace(size=size), graph)[0], (costs.size,), (costs.size,)
+    )
+    return total_time(costs, graph), pushed, jax.grad(total_time, has_aux=True)(costs, graph)
+
+
+def batch_of_graphs(local_clocks):
+    rngs = map(np.random.default_rng, range(8))
+    members = [
+        engine_input(random_workload(rng), random_network(rng), local_clocks)[:2] for rng in rngs
+    ]
+    members[3] = members[3][0], members[3][1]._replace(bandwidth=0 * np.ones(64))
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+
+
+@both_clocks
+def test_the_form_for_gpus_gives_the_same_numbers(local_clocks):
+    batch = batch_of_graphs(local_clocks)
+    serial = jax.jit(jax.vmap(everything))(*batch)
+    mlir.register_lowering(kernel._kernel, mlir.lower_fun(kernel._parallel), platform="cpu")
+    try:
+        program = jax.jit(jax.vmap(lambda *member: everything(*member))).lower(*batch)
+    finally:
+        mlir.register_lowering(kernel._kernel, mlir.lower_fun(kernel._serial), platform="cpu")
+    assert "xla_cpu_small_call" not in program.as_text()
+    for ours, theirs in zip(
+        *map(jax.tree.leaves, (program.compile()(*batch), serial)), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-11 * np.abs(theirs).max())
+    assert list(serial[0][1]) == [jaxsim.Status.STALLED * (member == 3) for member in range(8)]
+
+
+@both_clocks
+def test_it_lowers_for_cuda_with_no_host_callback(local_clocks):
+    exported = jax.export.export(jax.jit(jax.vmap(everything)), platforms=["cuda"])
+    module = exported(*batch_of_graphs(local_clocks)).mlir_module()
+    assert "stablehlo.while" in module
+    assert "stablehlo.scatter" in module
+    assert not re.search(
+        r"callback|custom_call|infeed|outfeed|xla_cpu", re.sub(r"#loc.*", "", module)
+    )
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="this is about the CPU's compiler")
+def test_on_a_cpu_the_loop_is_one_function_that_never_copies_a_task_table():
+    rng = np.random.default_rng(0)
+    graph, costs, _ = engine_input(random_workload(rng), random_network(rng), True)
+    text = jax.jit(everything).lower(graph, costs).compile().as_text()
+    body, entry = text.split("\nENTRY")
+    assert " while(" not in entry
+    assert "xla_cpu_small_call" in entry
+    for name in set(re.findall(r"body=(%[\w.\-]+)", text)):
+        loop = body[body.index(f"\n{name} ") :].split("\n}")[0]
+        assert not re.search(rf"\[{len(graph.lane)}\]\S* copy\(", loop)
+
+
+def test_nested_and_empty_batches_equal_their_members():
+    rng = np.random.default_rng(1)
+    simulation = jaxsim.prepare(random_workload(rng), jaxsim.star(6, 1e9))
+    bandwidths, scales = np.array([1e9, 3e9]), np.array([0.5, 1.0, 2.0])
+
+    def makespan(bandwidth, scale):
+        return simulation.run(bandwidth=bandwidth, size=scale * simulation.workload.size).makespan
+
+    grid = jax.vmap(jax.vmap(makespan, (None, 0)), (0, None))
+    expected = [[makespan(bandwidth, scale) for scale in scales] for bandwidth in bandwidths]
+    np.testing.assert_allclose(grid(bandwidths, scales), expected, rtol=1e-12)
+    assert grid(bandwidths[:0], scales).shape == (0, 3)
+
+    gradient = jax.grad(lambda bandwidths: grid(bandwidths, scales).sum())(bandwidths)
+    step = 1e-7 * bandwidths
+    change = (grid(bandwidths + step, scales) - grid(bandwidths - step, scales)).sum(axis=1)
+    np.testing.assert_allclose(gradient, change / (2 * step), rtol=1e-5)
