@@ -21,7 +21,7 @@ def test_binary_prefixes():
     ["400", "400G", "400GB", "400GBPS", "50gb/s", "12,5GB/s", "-1Gbps", "infGbps", "1e999Gbps", ""],
 )
 def test_an_ambiguous_or_impossible_bandwidth_is_refused(text):
-    with pytest.raises(JaxsimError, match="100Gbps|decimal point"):
+    with pytest.raises(JaxsimError, match=r"100Gbps|decimal point"):
         parse_bandwidth(text)
 
 

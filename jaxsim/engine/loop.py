@@ -64,7 +64,7 @@ def _release(
 
     def visit(lane: Array, dep: Array) -> list[tuple[Array, Array]]:
         finish = take(state.finish, dep)
-        return [(lane, finish), (lane, lax.select(finish < jnp.inf, jnp.int32(0), dep))]
+        return [(lane, finish), (lane, jnp.where(finish < jnp.inf, 0, dep))]
 
     blocked = (task != graph.padding) & (state.release == jnp.inf)
     woken = blocked & (take(state.finish, state.blocker) < jnp.inf)

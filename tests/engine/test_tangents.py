@@ -53,7 +53,7 @@ def test_both_modes_match_finite_differences(local_clocks):
 
         weights = rng.normal(size=len(expected))
         pulled = sum(map(np.dot, pull(graph, costs, weights), direction))
-        assert pulled == pytest.approx(weights @ expected, rel=1e-5, abs=1e-6)
+        assert pulled == pytest.approx(float(weights @ expected), rel=1e-5, abs=1e-6)
 
 
 def test_at_ties_every_finish_is_homogeneous_in_sizes_and_delays(local_clocks):
@@ -69,7 +69,7 @@ def test_at_ties_every_finish_is_homogeneous_in_sizes_and_delays(local_clocks):
         np.testing.assert_allclose(push(graph, costs, scaled), times, rtol=1e-9, atol=1e-12)
         gradient = pull(graph, costs, np.ones_like(times))
         assert all(np.isfinite(part).all() for part in gradient)
-        assert sum(map(np.dot, gradient, scaled)) == pytest.approx(times.sum(), rel=1e-9)
+        assert sum(map(np.dot, gradient, scaled)) == pytest.approx(float(times.sum()), rel=1e-9)
 
 
 def test_symmetric_ties_give_the_true_derivative_along_the_symmetry(local_clocks):

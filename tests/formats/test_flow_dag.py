@@ -98,7 +98,7 @@ def test_the_order_of_records_does_not_matter(write, routing, jitter):
         ("depend_flow=[],", "depend_flow=[13],", ":2: .*cycle: 10 -> 13 -> 11 -> 10"),
         ("size=1000000", "size=-5", ":3: size='-5' is negative"),
         ("size=1000000", "size=nan", ":3: .*not a finite number"),
-        ("size=1000000", "size=1MB", ":3: .*plain number of bytes"),
+        ("size=1000000", "size=1MB", ":3: .*\n.*plain number of bytes"),
         ("size=1000000", "size=1,000", ":3: the comma"),
         ("size=1000000", "sise=1000000", ":3: unknown field 'sise'"),
         ("size=1000000, ", "", ":3: .*priority 3.*no size"),

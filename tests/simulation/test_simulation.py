@@ -90,9 +90,9 @@ def test_a_tied_gradient_is_equal_for_interchangeable_links_and_sums_to_the_make
     )
     by_copy = np.reshape(by[0], (3, -1))
     np.testing.assert_allclose(by_copy, [by_copy[0]] * 3, rtol=1e-9, atol=1e-22)
-    assert by[1] @ workload.size + by[2] @ workload.delay == pytest.approx(value, rel=1e-9)
+    assert by[1] @ workload.size + by[2] @ workload.delay == pytest.approx(float(value), rel=1e-9)
     folded = jax.grad(lambda bandwidth: simulation.run(bandwidth=bandwidth).makespan)(1e9)
-    assert folded == pytest.approx(by[0].sum(), rel=1e-9, abs=0)
+    assert folded == pytest.approx(float(by[0].sum()), rel=1e-9, abs=0)
 
 
 def test_a_batch_of_different_graphs_equals_its_members():
