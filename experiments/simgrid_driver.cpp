@@ -1,7 +1,6 @@
 // Runs one of our contracted graphs on SimGrid's max-min model, with one actor per lane.
 // Usage: simgrid_driver GRAPH REPEATS. Prints the makespan, the best wall time and peak KiB.
 #include <simgrid/s4u.hpp>
-#include <sys/resource.h>
 
 #include <chrono>
 #include <cmath>
@@ -114,7 +113,10 @@ int main(int argc, char** argv) {
     if (repeat == 0) makespan = last_finish;
   }
   lanes.clear();
-  rusage usage;
-  getrusage(RUSAGE_SELF, &usage);
-  std::printf("%.17g %.9g %ld\n", makespan, best, usage.ru_maxrss);
+  // The process's own high-water mark: getrusage would count that of its parent too.
+  std::ifstream status("/proc/self/status");
+  long peak = 0;
+  for (std::string word; status >> word;)
+    if (word == "VmHWM:") status >> peak;
+  std::printf("%.17g %.9g %ld\n", makespan, best, peak);
 }

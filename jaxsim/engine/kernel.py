@@ -116,7 +116,8 @@ def _serial(*operands: Array, call: _Call) -> list[Array]:
         function = partial(_one_by_one, function, has)
 
     def native(*operands: Array) -> tuple[Array, list[Array]]:
-        # XLA aborts on a marked call with an operand that nothing reads, so read each one.
+        # XLA aborts on a marked call with an operand that nothing reads. So read each one, and
+        # let the barrier below keep XLA from putting constants in their place.
         firsts = [operand[(0,) * operand.ndim] != 0 for operand in operands]
         return reduce(lax.bitwise_xor, firsts), function(*operands)
 
@@ -126,7 +127,7 @@ def _serial(*operands: Array, call: _Call) -> list[Array]:
         # XLA's CPU runtime dispatches operation by operation, which costs more than a whole step.
         # It compiles a call that carries this mark as one function. Were the mark ignored, the
         # results would be the same, only slower.
-        _, (first, *rest) = jax.jit(native)(*operands)
+        _, (first, *rest) = jax.jit(native)(*lax.optimization_barrier(operands))
         marked: Any = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
         return [marked, *rest]
 

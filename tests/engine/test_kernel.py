@@ -6,6 +6,7 @@ import pytest
 from jax.interpreters import mlir
 
 import jaxsim
+from experiments.workloads import jittered, pipeline
 from jaxsim.engine import kernel
 from jaxsim.engine.simulate import NO_STEP_LIMIT, simulate
 from tests.graphs import engine_input, random_network, random_workload
@@ -94,3 +95,19 @@ def test_nested_and_empty_batches_equal_their_members():
     step = 1e-7 * bandwidths
     change = (grid(bandwidths + step, scales) - grid(bandwidths - step, scales)).sum(axis=1)
     np.testing.assert_allclose(gradient, change / (2 * step), rtol=1e-5)
+
+
+@both_clocks
+def test_it_compiles_when_its_operands_are_constants(local_clocks):
+    rng = np.random.default_rng(0)
+    graph, costs, _ = engine_input(random_workload(rng), random_network(rng), local_clocks)
+    (total, _), (_, pushed), (gradient, _) = jax.jit(lambda: everything(graph, costs))()
+    assert pushed + gradient.delay @ costs.delay == pytest.approx(float(total), rel=1e-9)
+
+
+def test_it_compiles_with_large_constants():
+    simulation = jaxsim.prepare(jittered(pipeline(4, 4, 200), 0.1), jaxsim.star(16, 1e9))
+    batched = jax.jit(jax.vmap(lambda bandwidth: simulation.run(bandwidth=bandwidth).makespan))
+    np.testing.assert_allclose(
+        batched(np.full((2, 32), 1e9)), simulation.run().makespan, rtol=1e-12
+    )

@@ -1,0 +1,190 @@
+"""The engine against SimGrid on the same graphs: `python -m experiments.engine_speed`."""
+
+import argparse
+import dataclasses
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import jaxsim
+from experiments import simgrid, workloads
+from experiments.measure import hardware, in_new_process, peak_mib, print_row, timed
+from jaxsim.simulation.plan import Detail
+from jaxsim.simulation.program import engine_costs
+from jaxsim.units import format_time
+
+LINK = 12.5e9
+BATCH = 1024
+CHECKED = 8  # members of a batch that SimGrid runs too
+AGREEMENT = 1e-8
+
+
+class Case(NamedTuple):
+    title: str
+    graph: str
+    target: float | None  # times faster than SimGrid
+    jitter: float = 0.0
+    bandwidths: str = "own"  # or "common", or "random"
+    folded: bool = True
+
+
+CASES = [
+    Case("flow DAG, one run", "flow", 5),
+    Case("the same, unfolded", "flow", None, folded=False),
+    Case("1,024 common bandwidths, per run", "flow", 10, bandwidths="common"),
+    Case("the same, unfolded", "flow", None, bandwidths="common", folded=False),
+    Case("1,024 random sets of bandwidths, per run", "flow", 2, bandwidths="random"),
+    Case("1F1B on 512 GPUs", "pipeline", 8),
+    Case("the same, unfolded", "pipeline", None, folded=False),
+    Case("the same, 10% jitter", "pipeline", 8, jitter=0.1),
+    Case("fat-tree, all-reduces beside 1F1B", "wide", 5),
+    Case("the same, unfolded", "wide", None, folded=False),
+    Case("the same, 10% jitter", "wide", None, jitter=0.1),
+]
+
+
+def build(graph: str, scale: int, flow_dag: Path) -> tuple[jaxsim.Workload, jaxsim.Network]:
+    if graph == "pipeline":
+        return workloads.pipeline(16, 32, 30 * scale), jaxsim.star(512, 4 * LINK, 1e-6)
+    if graph == "wide":
+        network = jaxsim.fat_tree(512, 4 * LINK, 1e-6, radix=16, oversubscription=2)
+        return workloads.pipeline(16, 32, 8 * scale, gradients=100e6), network
+    once = (
+        jaxsim.read_workload(flow_dag)
+        if flow_dag.exists()
+        else workloads.tensor_and_data_parallel()
+    )
+    return workloads.repeated(once, scale), jaxsim.star(once.hosts, LINK)
+
+
+def run_peer(simulation: jaxsim.Simulation, bandwidth: np.ndarray) -> simgrid.PeerRun:
+    loaded = simulation._at(Detail.CONTRACTED)
+    _, inputs = simulation._costs(bandwidth, None, None, None)
+    delay, size, capacity = jax.device_get(jax.jit(engine_costs)(loaded.program, inputs))
+    tasks = len(loaded.plan.entry)
+    return simgrid.run(
+        loaded.plan.laid, delay[:tasks], size[:tasks], capacity, max(3, 100_000 // tasks)
+    )
+
+
+def _runner(case: Case, simulation: jaxsim.Simulation, batch: int) -> tuple[np.ndarray, Callable]:
+    """The bandwidths of each member, and a call that gives their makespans."""
+    links = simulation.network.links
+    if case.bandwidths == "own":
+        own = simulation.network.bandwidth
+        return own[None], lambda: [simulation.run(bandwidth=None if case.folded else own).makespan]
+    if case.bandwidths == "random":
+        members = LINK * np.random.default_rng(0).uniform(0.5, 1.5, (batch, links))
+    else:
+        common = LINK * np.linspace(0.5, 2, batch)
+        members = common if case.folded else np.repeat(common[:, None], links, axis=1)
+    batched = jax.jit(jax.vmap(lambda bandwidth: simulation.run(bandwidth=bandwidth).makespan))
+    return members, lambda: batched(members)
+
+
+def _sensitivity(simulation: jaxsim.Simulation, bandwidth: np.ndarray) -> float:
+    """How far our own makespan moves when the sizes change by as little as SimGrid rounds them."""
+    size = simulation.workload.size
+    nudged = size * (1 + 1e-12 * np.random.default_rng(0).normal(size=len(size)))
+    plain, moved = (
+        simulation.run(bandwidth=bandwidth, size=sizes).makespan for sizes in (size, nudged)
+    )
+    return abs(moved / plain - 1)
+
+
+def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
+    jax.config.update("jax_enable_x64", True)
+    workload, network = build(case.graph, scale, flow_dag)
+    workload = workloads.jittered(workload, case.jitter) if case.jitter else workload
+    jax.devices()
+    began = time.perf_counter()
+    simulation = jaxsim.prepare(workload, network)
+    if not case.folded or case.bandwidths == "random":
+        simulation._at(Detail.CONTRACTED)
+    prepared = time.perf_counter() - began
+    members, call = _runner(case, simulation, BATCH)
+    ours = timed(call, least=3 if scale == 1 else 1)
+    seconds, memory = ours.best / len(members), peak_mib()
+    row = [case.title, f"{workload.tasks:,}", format_time(seconds, 3)]
+    costs = [f"{prepared:.2f} s", f"{max(0, ours.first - ours.best):.1f} s", f"{memory:.0f}"]
+
+    checked = np.unique(np.linspace(0, len(members) - 1, CHECKED).astype(int))
+    try:
+        peers = [run_peer(simulation, members[member]) for member in checked]
+    except simgrid.NoPeerError as reason:
+        return [*row, f"skipped: {reason}", "", "", "", *costs, ""]
+    gaps = np.abs(np.array([peer.makespan for peer in peers]) / np.asarray(ours.value)[checked] - 1)
+    # A long congested run is chaotic. Then no two simulators agree, and nor does one with itself.
+    for member, gap in zip(checked, gaps, strict=True):
+        if gap > AGREEMENT and _sensitivity(simulation, members[member]) < gap / 1000:
+            raise SystemExit(f"{case.title}: SimGrid's makespan differs by {gap:.1e}")
+    peer_seconds = np.mean([peer.seconds for peer in peers])
+    target = f"{case.target}x" if case.target and scale == 1 else ""
+    agreement = f"{gaps.max():.0e}" + " (chaotic)" * bool(gaps.max() > AGREEMENT)
+    ratio = f"{peer_seconds / seconds:.1f}x"
+    return [
+        *row,
+        format_time(peer_seconds, 3),
+        ratio,
+        target,
+        agreement,
+        *costs,
+        f"{peers[0].peak_mib:.0f}",
+    ]
+
+
+def gradient(spec: str, scale: int, flow_dag: Path) -> list[str]:
+    jax.config.update("jax_enable_x64", True)
+    workload, _ = build("flow", scale, flow_dag)
+    network = jaxsim.read_network(spec.split()[0], hosts=workload.hosts)
+    if "random" in spec:
+        factors = np.random.default_rng(0).uniform(0.5, 1.5, network.links)
+        network = dataclasses.replace(network, bandwidth=network.bandwidth * factors)
+    simulation = jaxsim.prepare(workload, network)
+
+    def makespan(bandwidth: jax.Array) -> jax.Array:
+        return simulation.run(bandwidth=bandwidth).makespan
+
+    programs = jax.jit(makespan), jax.jit(jax.grad(makespan))
+    run, slope = (timed(lambda program=program: program(network.bandwidth)) for program in programs)
+    times = format_time(run.best, 3), format_time(slope.best, 3), f"{slope.best / run.best:.1f}x"
+    return [spec, f"{workload.tasks:,}", f"{network.links:,}", *times, f"{slope.first:.1f} s"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--flow-dag", type=Path, default=Path("../shared/inputs/flow-dag.txt"))
+    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10], help="times the tasks")
+    options = parser.parse_args()
+    print(in_new_process(1, hardware))
+    if not options.flow_dag.exists():
+        print(f"{options.flow_dag} is absent, so a generated graph like it stands in.")
+    for scale in options.scales:
+        print()
+        columns = "work|tasks|jaxsim|SimGrid|ratio|target|makespans differ by|prepare|compile|MiB|SimGrid MiB"
+        print_row(columns.split("|"), header=True)
+        for case in CASES:
+            print_row(in_new_process(1, compare, case, scale, options.flow_dag))
+    print()
+    print_row(
+        ["gradient over all links", "tasks", "links", "run", "gradient", "ratio", "compile"],
+        header=True,
+    )
+    specs = (
+        "star:100Gbps",
+        "star:100Gbps random",
+        "fat-tree:100Gbps random",
+        "fat-tree:100Gbps,radix=32 random",
+    )
+    for spec, scale in [(spec, 1) for spec in specs] + [
+        (specs[0], s) for s in options.scales if s != 1
+    ]:
+        print_row(in_new_process(1, gradient, spec, scale, options.flow_dag))
+
+
+if __name__ == "__main__":
+    main()
