@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test benchmark
 
 demo: $(VENV)/.installed
-	$(BIN)/jaxsim run example:pipeline --network dumbbell:100Gbps,bottleneck=50Gbps
+	$(BIN)/jaxsim search --model llama3-70b --cluster dgx-h100 --gpus 512 --global-batch 1024 --seq-len 8192
 
 test: $(VENV)/.developer
 	$(BIN)/ruff check .

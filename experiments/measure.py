@@ -52,7 +52,8 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     cpu, device = names[0] if names else platform.machine(), jax.devices()[0]
-    return f"{cpu if device.platform == 'cpu' else f'{device.device_kind} beside {cpu}'}, jax {jax.__version__}"
+    machine = cpu if device.platform == "cpu" else f"{device.device_kind} beside {cpu}"
+    return f"{machine}, jax {jax.__version__}"
 
 
 def print_row(cells: Sequence[object], header: bool = False) -> None:

@@ -7,31 +7,52 @@ if TYPE_CHECKING:
     from jaxsim.engine.program import Status
     from jaxsim.errors import JaxsimError
     from jaxsim.formats.detect import read_network, read_workload
+    from jaxsim.formats.spec_files import read_cluster, read_model
     from jaxsim.network.builders import dumbbell, fat_tree, rail, ring, star, torus
     from jaxsim.network.topology import Network
+    from jaxsim.searching.search import Search, search
+    from jaxsim.simulation.profiles import Profile, read_profile
     from jaxsim.simulation.result import Result
     from jaxsim.simulation.simulation import Simulation, prepare, run_batch
+    from jaxsim.specs.hardware import Cluster, Gpu
+    from jaxsim.specs.layout import Layout
+    from jaxsim.specs.model import Model
+    from jaxsim.training.api import predict, step_time
+    from jaxsim.training.prediction import Prediction
     from jaxsim.workload.builder import WorkloadBuilder
     from jaxsim.workload.graph import Workload
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cluster",
+    "Gpu",
     "JaxsimError",
+    "Layout",
+    "Model",
     "Network",
+    "Prediction",
+    "Profile",
     "Result",
+    "Search",
     "Simulation",
     "Status",
     "Workload",
     "WorkloadBuilder",
     "dumbbell",
     "fat_tree",
+    "predict",
     "prepare",
     "rail",
+    "read_cluster",
+    "read_model",
     "read_network",
+    "read_profile",
     "read_workload",
     "ring",
     "run_batch",
+    "search",
     "star",
+    "step_time",
     "torus",
 ]
 
@@ -44,6 +65,14 @@ _HOMES = {
     "network.topology": ("Network",),
     "simulation.result": ("Result",),
     "simulation.simulation": ("Simulation", "prepare", "run_batch"),
+    "formats.spec_files": ("read_cluster", "read_model"),
+    "searching.search": ("Search", "search"),
+    "simulation.profiles": ("Profile", "read_profile"),
+    "specs.hardware": ("Cluster", "Gpu"),
+    "specs.layout": ("Layout",),
+    "specs.model": ("Model",),
+    "training.api": ("predict", "step_time"),
+    "training.prediction": ("Prediction",),
     "workload.builder": ("WorkloadBuilder",),
     "workload.graph": ("Workload",),
 }

@@ -74,10 +74,18 @@ def amount(value: object, what: str) -> float:
     return float(value)
 
 
-def count(value: object, what: str, least: int = 1) -> int:
-    """A whole number, at least `least`."""
-    if not isinstance(value, numbers.Integral) or int(value) < least:
+def positive(value: object, what: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise JaxsimError(f"{what} is {quoted(value)}.", "give a finite number above zero.")
+    return float(value)
+
+
+def count(value: object, what: str, least: int = 1, most: float = math.inf) -> int:
+    """A whole number, from `least` to `most`."""
+    if not isinstance(value, int | numbers.Integral) or int(value) < least:
         raise JaxsimError(f"{what} is {quoted(value)}.", f"give a whole number, {least} or more.")
+    if int(value) > most:
+        raise JaxsimError(f"{what} is {quoted(value)}, past the limit.", f"give {most:,} at most.")
     return int(value)
 
 

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from jaxsim import __version__
+from jaxsim.cli.predict import predict
 from jaxsim.cli.run import run
+from jaxsim.cli.search import search
 from jaxsim.errors import JaxsimError
 
 app = typer.Typer(
@@ -17,7 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(run)
+for command in search, predict, run:
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

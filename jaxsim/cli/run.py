@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from jaxsim.cli import flags
 from jaxsim.cli.startup import cache_compiled_programs
 from jaxsim.errors import JaxsimError, quoted
 
@@ -29,6 +30,9 @@ def run(
         str, Argument(metavar="WORKLOAD", help="A flow DAG file, or example:pipeline.")
     ],
     network: Annotated[list[str] | None, Option(metavar="SPEC|FILE", help=_NETWORK_HELP)] = None,
+    cluster: flags.Cluster = None,
+    gpu: flags.Gpu = None,
+    profile: flags.Profile = None,
     mapping: Annotated[
         str | None,
         Option(metavar="FILE", help="Each vertex's host. By default, recovered from the graph."),
@@ -54,25 +58,29 @@ def run(
     tasks: Annotated[
         str | None, Option(metavar="OUT.csv", help="Write each task's start and finish.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of the summary.")] = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Simulate a workload on a network."""
     from jaxsim.formats.detect import read_network, read_workload
     from jaxsim.formats.output import check_writable
+    from jaxsim.formats.spec_files import read_cluster
     from jaxsim.formats.task_times import write_task_times
     from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_jitter, check_samples
 
-    if not network:
+    network = network or []
+    if not network and cluster is None:
         raise JaxsimError("no network is given.", "add one, like --network star:100Gbps.")
     if not check_jitter(jitter) and samples is not None:
         raise JaxsimError("without jitter, all samples would be equal.", "add --jitter 0.01.")
     samples = check_samples(DEFAULT_SAMPLES if samples is None else samples)
     if tasks is not None:
-        if len(network) > 1:
+        if len(network) + (cluster is not None) > 1:
             raise JaxsimError("--tasks holds the times of one run.", "give one --network with it.")
-        check_writable(tasks, [workload, mapping, placement, *network])
+        check_writable(tasks, [workload, mapping, placement, cluster, profile, *network])
     graph = read_workload(workload, mapping=mapping)
     networks = [read_network(source, hosts=graph.hosts) for source in network]
+    if cluster is not None:
+        networks.append(read_cluster(cluster, gpu=gpu).network(graph.hosts))
     for change in map(_link_class, link_class or []):
         networks = [each.with_class(*change) for each in networks]
 
@@ -82,7 +90,8 @@ def run(
 
     cache_compiled_programs()
     prepared = [
-        prepare(graph, each, placement=placement, routing=routing, seed=seed) for each in networks
+        prepare(graph, each, placement=placement, routing=routing, seed=seed, profile=profile)
+        for each in networks
     ]
     summaries = [summarise(simulation, jitter, samples, seed) for simulation in prepared]
     if tasks is not None:

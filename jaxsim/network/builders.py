@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxsim.arrays import classes
 from jaxsim.errors import JaxsimError
 from jaxsim.network.topology import (
     FABRIC,
@@ -20,7 +21,7 @@ from jaxsim.network.topology import (
     cabled,
     check_size,
 )
-from jaxsim.units import amount, count, parse_bandwidth, parse_time
+from jaxsim.units import count, parse_bandwidth, parse_time, positive
 
 Quantity = float | str
 
@@ -31,14 +32,6 @@ def _rate(value: Quantity) -> float:
 
 def _time(value: Quantity) -> float:
     return parse_time(value) if isinstance(value, str) else value
-
-
-def _thinned(bandwidth: float, oversubscription: float) -> float:
-    if amount(oversubscription, "oversubscription") == 0:
-        raise JaxsimError(
-            "oversubscription is 0.", "give 1 for a full fabric, or 2 for half of it."
-        )
-    return bandwidth / oversubscription
 
 
 class _Plan:
@@ -100,7 +93,7 @@ def fat_tree(
                 f"give an even radix of {2 * half} or more.",
             )
         half = radix // 2
-    uplink = _thinned(_rate(bandwidth), oversubscription)
+    uplink = _rate(bandwidth) / positive(oversubscription, "oversubscription")
     leaves = plan.nodes("leaf", -(-hosts // half))
     plan.join(plan.hosts, leaves[plan.hosts // half], bandwidth, latency, NIC)
     if tiers == 2:
@@ -125,24 +118,38 @@ def rail(
     domains_per_leaf: int = 32,
     spines: int = 8,
     oversubscription: float = 1.0,
+    rails: bool = True,
+    sites: int = 1,
+    site_bandwidth: Quantity | None = None,
+    site_latency: Quantity = 1e-3,
 ) -> Network:
     """A rail-optimised cluster. A host is a GPU with its own NIC.
 
     Each `domain` GPUs share an NVLink switch. GPU i of `domains_per_leaf` domains shares a leaf of
     rail i. Every leaf reaches every spine, with its NICs' total bandwidth over `oversubscription`.
-    With no spines, traffic changes rail through a GPU and NVLink.
+    With no spines, traffic changes rail through a GPU and NVLink. Without `rails`, whole domains
+    share a leaf. The domains are split evenly among `sites`, each with spines of its own, and each
+    two sites are joined by `site_bandwidth` in all.
     """
     plan = _Plan(hosts)
     box, position = np.divmod(plan.hosts, count(domain, "domain"))
     nvswitches = plan.nodes("nvswitch", int(box[-1]) + 1)
     plan.join(plan.hosts, nvswitches[box], nvlink, nvlink_latency, NVLINK)
-    leaf = box // count(domains_per_leaf, "domains_per_leaf") * domain + position
-    leaves = plan.nodes("leaf", int(leaf.max()) + 1)
+    per_site = -(-len(nvswitches) // count(sites, "sites"))
+    site, box = np.divmod(box, per_site)
+    row = site * per_site + box // count(domains_per_leaf, "domains_per_leaf")
+    first, leaf = classes(row * domain + position * rails)
+    leaves = plan.nodes("leaf", len(first))
     plan.join(plan.hosts, leaves[leaf], bandwidth, latency, NIC)
     if count(spines, "spines", 0):
-        total = _rate(bandwidth) * min(domains_per_leaf, len(nvswitches))
-        uplink = _thinned(total / spines, oversubscription)
-        plan.join(leaves[:, None], plan.nodes("spine", spines), uplink, latency, FABRIC)
+        total = _rate(bandwidth) * min(domains_per_leaf, per_site) * (1 if rails else domain)
+        uplink = total / spines / positive(oversubscription, "oversubscription")
+        top = plan.nodes("spine", spines * (int(site[-1]) + 1)).reshape(-1, spines)
+        plan.join(leaves[:, None], top[site[first]], uplink, latency, FABRIC)
+        check_size(0, len(top) ** 2 // 2)
+        here, there = np.triu_indices(len(top), 1)
+        between = _rate(bandwidth if site_bandwidth is None else site_bandwidth) / spines
+        plan.join(top[here], top[there], between, site_latency, LONG_HAUL)
     return plan.network("rail")
 
 

@@ -4,6 +4,8 @@ A pair inside an NVLink domain uses NVLink only. Any other uses switches only, a
 where that leaves no path.
 """
 
+import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,8 +18,8 @@ from jaxsim.errors import JaxsimError
 from jaxsim.network.topology import NVLINK, Network
 
 MAX_HOPS = 100_000_000  # links crossed, summed over the distinct routes
-_TABLE_CELLS = 4_000_000  # of distances held at a time
-_PAIRS_AT_ONCE = 4096
+_TABLE_CELLS = 32_000_000  # of distances held at a time
+_PAIRS_AT_ONCE = 16384
 
 Hops = tuple[np.ndarray, np.ndarray, np.ndarray]  # pair, link, share
 
@@ -27,7 +29,7 @@ def _adjacency(src: np.ndarray, dst: np.ndarray, nodes: int) -> sparse.csr_array
     return sparse.csr_array((np.ones(len(src)), ends), shape=(nodes, nodes))
 
 
-class _Router:
+class _Tier:
     """Paths over some of the links, whose inner nodes are all relays."""
 
     def __init__(
@@ -41,41 +43,71 @@ class _Router:
         self.by_ends = links[np.argsort(src[links] * self.nodes + dst[links], kind="stable")]
         self.ends = src[self.by_ends] * self.nodes + dst[self.by_ends]
 
-        # Distances are kept between relays only, so they cost no more with more hosts.
-        self.relays, self.column = int(relay.sum()), np.cumsum(relay) - 1
-        onward, last = links[relay[dst[links]]], links[relay[src[links]]]
+        # Distances are kept only between relays that reach another, so they cost no more with more
+        # hosts or NVLink switches. Any other relay can only be the middle of a path of two hops.
+        inner, entering = links[relay[src[links]] & relay[dst[links]]], links[relay[dst[links]]]
+        self.first_hops = Ragged.from_pairs(src[entering], entering, self.nodes)
+        transit = np.bincount(src[inner], minlength=self.nodes) > 0
+        self.relays, self.column = int(transit.sum()), np.cumsum(transit) - 1
+        onward, last = links[transit[dst[links]]], links[transit[src[links]]]
         self.onward = Ragged.from_pairs(src[onward], onward, self.nodes)
         self.entrances = Ragged.from_pairs(dst[last], self.column[src[last]], self.nodes)
-        inner = onward[relay[src[onward]]]
         self.backwards = _adjacency(self.column[dst[inner]], self.column[src[inner]], self.relays)
 
-    def _distances(self, targets: np.ndarray) -> np.ndarray:
+        # Targets behind the same relays share their distances.
+        self.group = hash_rows(self.entrances.start, mix(self.entrances.values))
+        self._distances = functools.lru_cache(_TABLE_CELLS // max(1, self.relays))(self._search)
+
+    def _search(self, entrances: tuple[int, ...]) -> np.ndarray:
+        if not entrances:
+            return np.full(self.relays, np.inf, np.float32)
+        hops = csgraph.dijkstra(self.backwards, indices=entrances, unweighted=True, min_only=True)
+        return np.asarray(hops, np.float32)
+
+    def _table(self, targets: np.ndarray) -> np.ndarray:
         """[target, relay]: hops to the nearest relay that has a link into the target."""
-        table = np.full((len(targets), self.relays), np.inf)
-        start, entrances = self.entrances
-        for row, target in enumerate(targets):
-            if len(near := entrances[start[target] : start[target + 1]]):
-                table[row] = csgraph.dijkstra(
-                    self.backwards, indices=near, unweighted=True, min_only=True
-                )
-        return table
+        return np.array(
+            [self._distances(tuple(near)) for near in self.entrances.select(targets).lists()]
+        )
+
+    def _between(self, node: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The links from each node to its target, as a range of `by_ends`."""
+        wanted = node * self.nodes + target
+        return np.searchsorted(self.ends, wanted), np.searchsorted(self.ends, wanted, "right")
 
     def _next_hops(
-        self, node: np.ndarray, target: np.ndarray, table: np.ndarray, row: np.ndarray
+        self,
+        node: np.ndarray,
+        target: np.ndarray,
+        table: np.ndarray,
+        row: np.ndarray,
+        setting_out: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The links by which each walker can go on, as (walker, link)."""
-        wanted = node * self.nodes + target
-        low, high = (np.searchsorted(self.ends, wanted, side) for side in ("left", "right"))
-        arriving, direct = spans(low, high)
+        near, index = spans(*self._between(node, target))
+        near_link, far = self.by_ends[index], np.ones(len(node), bool)
+        far[near] = False
+        if setting_out:
+            begin = self.first_hops.start[node]
+            walker, index = spans(begin, np.where(far, self.first_hops.start[node + 1], begin))
+            link = self.first_hops.values[index]
+            arrives = np.less(*self._between(self.network.dst[link], target[walker]))
+            near, near_link = np.r_[near, walker[arrives]], np.r_[near_link, link[arrives]]
+            far[near] = False
 
-        begin = self.onward.start[node]
-        walker, index = spans(begin, np.where(high > low, begin, self.onward.start[node + 1]))
+        # Walkers at one node with targets in one group go on alike, so look only once.
+        others = np.flatnonzero(far)
+        first, alike = classes(node[others] * len(table) + row[others])
+        at, toward = node[others[first]], row[others[first]]
+        case, index = spans(self.onward.start[at], self.onward.start[at + 1])
         link = self.onward.values[index]
-        distance = table[row[walker], self.column[self.network.dst[link]]]
-        nearest = np.full(len(node), self.relays + 1.0)
-        np.minimum.at(nearest, walker, distance)
-        shortest = distance == nearest[walker]
-        return np.r_[arriving, walker[shortest]], np.r_[self.by_ends[direct], link[shortest]]
+        distance = table[toward[case], self.column[self.network.dst[link]]]
+        nearest = np.full(len(first), self.relays + 1.0)
+        np.minimum.at(nearest, case, distance)
+        shortest = distance == nearest[case]
+        bounds = offsets(np.bincount(case[shortest], minlength=len(first)))
+        walker, index = spans(bounds[alike], bounds[alike + 1])
+        return np.r_[near, others[walker]], np.r_[near_link, link[shortest][index]]
 
     def _walk(
         self,
@@ -85,9 +117,10 @@ class _Router:
         table: np.ndarray,
         row: np.ndarray,
     ) -> Iterator[Hops]:
-        pair, flow = np.arange(len(node)), np.ones(len(node))
+        pair, flow, setting_out = np.arange(len(node)), np.ones(len(node)), True
         while len(pair):
-            walker, link = self._next_hops(node, target[pair], table, row[pair])
+            walker, link = self._next_hops(node, target[pair], table, row[pair], setting_out)
+            setting_out = False
             if keys is None:
                 share = flow[walker] / np.bincount(walker)[walker]
             else:
@@ -107,13 +140,12 @@ class _Router:
 
     def hops(self, src: np.ndarray, dst: np.ndarray, keys: np.ndarray | None) -> Iterator[Hops]:
         """The hops of every pair that has a path."""
-        # Targets behind the same relays share their distances.
-        first, group = classes(hash_rows(self.entrances.start, mix(self.entrances.values))[dst])
+        first, group = classes(self.group[dst])
         order, bounds = np.argsort(group, kind="stable"), offsets(np.bincount(group))
-        groups_at_once = max(1, _TABLE_CELLS // max(1, self.relays))
+        groups_at_once = max(1, _TABLE_CELLS // 8 // max(1, self.relays))
         for low in range(0, len(first), groups_at_once):
             high = min(low + groups_at_once, len(first))
-            table = self._distances(dst[first[low:high]])
+            table = self._table(dst[first[low:high]])
             for begin in range(bounds[low], bounds[high], _PAIRS_AT_ONCE):
                 part = order[begin : min(begin + _PAIRS_AT_ONCE, bounds[high])]
                 its_keys = None if keys is None else keys[part]
@@ -121,34 +153,41 @@ class _Router:
                 yield from ((part[pair], link, share) for pair, link, share in walk)
 
 
-def find_paths(
-    network: Network,
-    src: Int[np.ndarray, " pairs"],
-    dst: Int[np.ndarray, " pairs"],
-    keys: UInt64[np.ndarray, " pairs"] | None = None,
-) -> sparse.csr_array:
-    """[pair, link]: the share of each pair's traffic on each link. Ends are node numbers.
+class Router:
+    """Routes over one network. It keeps what it has learnt of the network between calls."""
 
-    Traffic splits equally over the next hops. With `keys`, each pair hashes onto one path.
-    """
-    nodes = len(network.node_names)
-    nvlink = network.link_class == NVLINK
-    domain = csgraph.connected_components(
-        _adjacency(network.src[nvlink], network.dst[nvlink], nodes)
-    )[1]
-    inside, every_link = domain[src] == domain[dst], np.ones_like(nvlink)
-    switches = np.ones(nodes, bool)
-    switches[network.host_nodes] = False
+    def __init__(self, network: Network) -> None:
+        self.network, nodes = network, len(network.node_names)
+        nvlink = network.link_class == NVLINK
+        joined = _adjacency(network.src[nvlink], network.dst[nvlink], nodes)
+        self.domain: Int[np.ndarray, " nodes"] = csgraph.connected_components(joined)[1]
+        self._tier = functools.cache(self._make_tier)
 
-    found: list[Hops] = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))]
-    missing, total = src != dst, 0
-    for pairs, usable in (inside, nvlink), (~inside, every_link):
-        for relay in switches, np.ones_like(switches):
-            if not len(todo := np.flatnonzero(pairs & missing)):
+    def _make_tier(self, nvlink_only: bool, hosts_relay: bool) -> _Tier:
+        relay = np.ones(len(self.domain), bool)
+        relay[self.network.host_nodes] = hosts_relay
+        return _Tier(self.network, (self.network.link_class == NVLINK) | (not nvlink_only), relay)
+
+    def paths(
+        self,
+        src: Int[np.ndarray, " pairs"],
+        dst: Int[np.ndarray, " pairs"],
+        keys: UInt64[np.ndarray, " pairs"] | None = None,
+    ) -> sparse.csr_array:
+        """[pair, link]: the share of each pair's traffic on each link. Ends are node numbers.
+
+        Traffic splits equally over the next hops. With `keys`, each pair hashes onto one path.
+        """
+        network, inside = self.network, self.domain[src] == self.domain[dst]
+        found: list[Hops] = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))]
+        missing, total = src != dst, 0
+        for nvlink_only, hosts_relay in itertools.product((True, False), (False, True)):
+            if not len(todo := np.flatnonzero(missing & (inside == nvlink_only))):
                 continue
-            its_keys = None if keys is None else keys[todo]
-            router = _Router(network, usable, relay)
-            for pair, link, share in router.hops(src[todo], dst[todo], its_keys):
+            tier = self._tier(nvlink_only, hosts_relay)
+            for pair, link, share in tier.hops(
+                src[todo], dst[todo], None if keys is None else keys[todo]
+            ):
                 found.append((todo[pair].astype(np.int32), link.astype(np.int32), share))
                 missing[todo[pair]] = False
                 if (total := total + len(link)) > MAX_HOPS:
@@ -157,12 +196,12 @@ def find_paths(
                         "use ECMP routing, or fewer distinct pairs of hosts.",
                         network.name,
                     )
-    if missing.any():
-        a, b = (network.node_names[end[np.argmax(missing)]] for end in (src, dst))
-        raise JaxsimError(
-            f"{b} is unreachable from {a}, and the workload sends between them.",
-            "add a link that joins them, or place the hosts elsewhere.",
-            network.name,
-        )
-    pair, link, share = map(np.concatenate, zip(*found, strict=True))
-    return sparse.csr_array((share, (pair, link)), shape=(len(src), network.links))
+        if missing.any():
+            a, b = (network.node_names[end[np.argmax(missing)]] for end in (src, dst))
+            raise JaxsimError(
+                f"{b} is unreachable from {a}, and the workload sends between them.",
+                "add a link that joins them, or place the hosts elsewhere.",
+                network.name,
+            )
+        pair, link, share = map(np.concatenate, zip(*found, strict=True))
+        return sparse.csr_array((share, (pair, link)), shape=(len(src), network.links))

@@ -15,17 +15,11 @@ MAX_SEED = 2**63 - 1
 
 
 def check_seed(seed: int) -> int:
-    if count(seed, "the seed", 0) > MAX_SEED:
-        raise JaxsimError(f"the seed is above {MAX_SEED}.", "give a smaller one.")
-    return int(seed)
+    return count(seed, "the seed", 0, MAX_SEED)
 
 
 def check_samples(samples: int) -> int:
-    if count(samples, "samples") > MAX_SAMPLES:
-        raise JaxsimError(
-            f"{samples:,} samples are past the limit.", f"take {MAX_SAMPLES:,} at most."
-        )
-    return int(samples)
+    return count(samples, "samples", 1, MAX_SAMPLES)
 
 
 def check_jitter(jitter: float) -> float:

@@ -20,7 +20,7 @@ class Latencies(NamedTuple):
     edge_route: Int[Array, " edges"]
     edge_path: Int[Array, " edges"]
     route: Int[Array, " entries"]
-    steps: Int[Array, " entries"]
+    steps: Float[Array, " entries"]
 
     @classmethod
     def of(cls, routes: Routes, entries: int) -> "Latencies":

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from jaxsim.arrays import classes, hash_rows, mix, rounded_bits, spans
 from jaxsim.errors import JaxsimError, one_of
-from jaxsim.network.routing import find_paths
+from jaxsim.network.routing import Router
 from jaxsim.network.topology import Network
 from jaxsim.workload.graph import NO_TRAFFIC, Workload
 
@@ -20,7 +20,7 @@ class Routes(NamedTuple):
     """Route 0 is empty: it belongs to the tasks that cross no link."""
 
     route: Int[np.ndarray, " tasks"]
-    steps: Int[np.ndarray, " tasks"]  # latencies of its route that a task waits out
+    steps: Float[np.ndarray, " tasks"]  # latencies of its route that a task waits out
     edges: sparse.csr_array  # [route, path]: shares
     paths: sparse.csr_array  # [path, link]: shares
     shares: sparse.csr_array  # [route, link]: the product of the two
@@ -100,16 +100,16 @@ def find_routes(
 
     if hashed:
         keys = mix(seed, workload.ids[senders[owner]], src, dst)
-        paths, path = _distinct_rows(find_paths(network, src, dst, keys))
+        paths, path = _distinct_rows(Router(network).paths(src, dst, keys))
     else:
         pair, path = classes(src * len(network.node_names) + dst)
-        paths = find_paths(network, src[pair], dst[pair])
+        paths = Router(network).paths(src[pair], dst[pair])
     shape = len(first) + 1, len(paths.indptr) - 1
     edges, same = _distinct_rows(
         sparse.csr_array((patterns.share[edge], (owner + 1, path)), shape=shape)
     )
 
-    route, steps = np.zeros((2, workload.tasks), np.int64)
+    route, steps = np.zeros(workload.tasks, np.int64), np.zeros(workload.tasks)
     route[senders], steps[senders] = same[row + 1], patterns.steps[workload.pattern[senders]]
     return Routes(route, steps, edges, paths, sparse.csr_array(edges @ paths))
 

@@ -21,6 +21,7 @@ from jaxsim.simulation.latencies import Latencies, task_latencies
 from jaxsim.simulation.overrides import checked, is_traced, require_x64, widened
 from jaxsim.simulation.packing import padded
 from jaxsim.simulation.plan import Detail, Plan, Sizes
+from jaxsim.simulation.profiles import Profile, resolve_profile, scaled_costs
 from jaxsim.simulation.program import Inputs, Program, execute
 from jaxsim.simulation.result import Result, raise_if_failed
 from jaxsim.simulation.routes import Routes, find_routes, place
@@ -53,9 +54,15 @@ class Simulation:
     """Made by `prepare`. Costs can change from run to run without preparing or compiling again."""
 
     def __init__(
-        self, workload: Workload, network: Network, nodes: np.ndarray, routes: Routes
+        self,
+        workload: Workload,
+        network: Network,
+        nodes: np.ndarray,
+        routes: Routes,
+        profile: Profile | None,
     ) -> None:
         self.workload, self.network = workload, network
+        self.profile = profile
         self.placement = nodes  # the topology node of each host
         self._routes, self._loaded = routes, dict[Detail, _Loaded]()
         self._sizes = self._at(Detail.FOLDED).plan.sizes
@@ -68,6 +75,7 @@ class Simulation:
         latency: ArrayLike | None = None,
         size: ArrayLike | None = None,
         delay: ArrayLike | None = None,
+        profile: Profile | None = None,
         jitter: float = 0.0,
         seed: int = 0,
         sample: int = 0,
@@ -76,10 +84,12 @@ class Simulation:
         """Simulate, with the given costs in place of the network's and the workload's.
 
         `bandwidth` and `latency` are a scalar or one per link; `size` and `delay` a scalar or one
-        per task. Any of them can be batched or differentiated, inside `jax.enable_x64(True)`.
+        per task. A `profile` scales them, in place of the one given to `prepare`. Any of these can
+        be batched or differentiated, inside `jax.enable_x64(True)`.
         With `jitter`, this is run number `sample` of those that `Simulation.sample` makes.
         """
-        traced = is_traced((bandwidth, latency, size, delay))
+        profile = resolve_profile(profile) or self.profile
+        traced = is_traced((bandwidth, latency, size, delay, profile))
         if traced:
             require_x64()
         limit = (
@@ -88,6 +98,8 @@ class Simulation:
             else min(count(max_steps, "max_steps"), NO_STEP_LIMIT)
         )
         with jax.enable_x64(True):
+            if profile is not None:
+                bandwidth, latency, size = self._scaled(profile, bandwidth, latency, size)
             detail, inputs = self._costs(bandwidth, latency, size, delay)
             if jitter != 0:
                 on_size, on_delay = self._noise(
@@ -116,7 +128,7 @@ class Simulation:
         """
         batches = -(-check_samples(samples) * self._sizes.entries // _BATCH_CELLS)
         width, makespans = -(-samples // batches), []
-        own = self._own_inputs(self._sizes)
+        own = self._own_inputs(self._sizes, self.profile)
         for first in range(0, samples, width):
             on_size, on_delay = self._noise(jitter, seed, np.arange(first, first + width))
             inputs = own._replace(size=own.size * on_size, delay=own.delay * on_delay)
@@ -138,14 +150,14 @@ class Simulation:
             self._loaded[detail] = self._loaded[loaded.plan.detail] = loaded
         return self._loaded[detail]
 
-    def _own_inputs(self, sizes: Sizes) -> Inputs:
-        per_task = (
-            self._routes.latency(self.network.latency),
-            self.workload.size,
-            self.workload.delay,
+    def _own_inputs(self, sizes: Sizes, profile: Profile | None = None) -> Inputs:
+        costs = self.network.bandwidth, self.network.latency, self.workload.size
+        bandwidth, latency, size = costs if profile is None else self._scaled(profile, *costs)
+        per_task = self._routes.latency(latency), size, self.workload.delay
+        return Inputs(
+            padded(bandwidth, sizes.wires, 0),
+            *(padded(cost, sizes.entries, 0) for cost in per_task),
         )
-        bandwidth = padded(self.network.bandwidth, sizes.wires, 0)
-        return Inputs(bandwidth, *(padded(cost, sizes.entries, 0) for cost in per_task))
 
     def _noise(self, jitter: float, seed: int, samples: np.ndarray) -> np.ndarray:
         factors = noise(self.workload.ids, jitter, seed, samples)
@@ -182,6 +194,19 @@ class Simulation:
                 detail = Detail.WHOLE
         return detail, self._inputs._replace(**own)
 
+    def _scaled(
+        self, profile: Profile, bandwidth: Any, latency: Any, size: Any
+    ) -> tuple[Any, Any, Any]:
+        network, workload = self.network, self.workload
+        bandwidth = (
+            network.bandwidth
+            if bandwidth is None
+            else checked(bandwidth, "bandwidth", network.links)
+        )
+        latency = network.latency if latency is None else checked(latency, "latency", network.links)
+        size = workload.size if size is None else checked(size, "size", workload.tasks)
+        return scaled_costs(profile, network, self._routes, bandwidth, latency, size)
+
     def _trimmed(self, result: Result) -> Result:
         tasks = self.workload.tasks
         return result._replace(start=result.start[:tasks], finish=result.finish[:tasks])
@@ -210,11 +235,13 @@ def prepare(
     placement: FilePath | Mapping[int, int] | Sequence[int] | None = None,
     routing: str = "equal-split",
     seed: int = 0,
+    profile: Profile | FilePath | None = None,
 ) -> Simulation:
     """Place the hosts, find the routes, and pack the graph for the engine.
 
     `placement` gives each host's topology node, as a file, a dict or a list; by default hosts are
     placed in order. `routing` is "equal-split" or "ecmp", which hashes by `seed` and task id.
+    Without a `profile`, links are ideal.
     """
     if isinstance(placement, str | os.PathLike):
         try:
@@ -223,9 +250,8 @@ def prepare(
             raise error.at(placement) from None
     else:
         nodes = place(workload, network, placement)
-    return Simulation(
-        workload, network, nodes, find_routes(workload, network, nodes, routing, check_seed(seed))
-    )
+    routes = find_routes(workload, network, nodes, routing, check_seed(seed))
+    return Simulation(workload, network, nodes, routes, resolve_profile(profile))
 
 
 def run_batch(simulations: Sequence[Simulation]) -> list[Result]:
@@ -235,10 +261,12 @@ def run_batch(simulations: Sequence[Simulation]) -> list[Result]:
     """
     if not simulations:
         return []
-    plans = [simulation._at(Detail.FOLDED).plan for simulation in simulations]
+    plans = [
+        sim._at(Detail.CONTRACTED if sim.profile else Detail.FOLDED).plan for sim in simulations
+    ]
     sizes = jax.tree.map(lambda *sizes: max(sizes), *(plan.sizes for plan in plans))
     members = [
-        (plan.program(sizes), sim._own_inputs(sizes))
+        (plan.program(sizes), sim._own_inputs(sizes, sim.profile))
         for plan, sim in zip(plans, simulations, strict=True)
     ]
     with jax.enable_x64(True):

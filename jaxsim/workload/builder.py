@@ -60,6 +60,7 @@ class WorkloadBuilder:
         *,
         after: After = (),
         algorithm: str | None = None,
+        domain: int | None = None,
         expand: bool = False,
         name: str = "",
     ) -> int:
@@ -67,21 +68,24 @@ class WorkloadBuilder:
 
         `size` is the whole buffer, as in nccl-tests: the output of an all-gather, the input of a
         reduce-scatter. `after` holds what every member must finish first. With `expand`, each
-        step of each member is a transfer of its own.
+        step of each member is a transfer of its own. `domain` is the number of consecutive hosts
+        that share NVLink, for the algorithms that take account of it.
         """
         size, group, name = amount(size, "size"), tuple(map(self._host, hosts)), name or kind
         if not group or len(set(group)) < len(group):
             raise JaxsimError(f"the group of {name} is empty or repeats a host.", "list each once.")
-        planned = phases(kind, len(group), algorithm)
+        members = np.array(group)
+        domains = members // count(domain, "domain") if domain is not None else 0 * members
+        planned = [phase for phase in phases(kind, domains, algorithm) if phase.sent]
         if not planned:
             return self.compute(group[0], 0.0, after=after, name=name)
-        members, last = np.array(group), 0
+        last = 0
         for index, phase in enumerate(planned):
             phase = phase._replace(src=members[phase.src], dst=members[phase.dst])
             if expand:
                 last = self._expand(phase, size, after, name)
             else:
-                key = kind, algorithm, group, index
+                key = kind, algorithm, domain, group, index
                 if key not in self._pattern_ids:
                     self._add_pattern(key, phase)
                 last = self._add(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxsim
-from jaxsim.network.routing import find_paths
+from jaxsim.network.routing import Router
 from jaxsim.network.topology import LINK_CLASSES
 
 
@@ -25,7 +25,7 @@ from jaxsim.network.topology import LINK_CLASSES
 def test_a_spec_makes_a_connected_network_of_its_size(spec, hosts, cables):
     network = jaxsim.read_network(spec, hosts=16)
     assert (network.hosts, network.links) == (hosts, 2 * cables)
-    paths = find_paths(network, np.zeros(hosts - 1, int), np.arange(1, hosts))
+    paths = Router(network).paths(np.zeros(hosts - 1, int), np.arange(1, hosts))
     assert (paths.sum(axis=1) >= 1).all()
 
 
@@ -47,7 +47,7 @@ def test_a_spec_makes_a_connected_network_of_its_size(spec, hosts, cables):
     ids=repr,
 )
 def test_hops_from_host_0_by_class(network, dst, crossed):
-    shares = find_paths(network, np.array([0]), np.array([dst])).toarray()[0]
+    shares = Router(network).paths(np.array([0]), np.array([dst])).toarray()[0]
     hops = np.bincount(network.link_class, shares)
     assert {LINK_CLASSES[index]: n for index, n in enumerate(hops) if n} == pytest.approx(crossed)
 
@@ -58,7 +58,7 @@ def test_oversubscription_divides_the_bandwidth_between_halves(oversubscription)
         jaxsim.fat_tree(16, 1e9, oversubscription=oversubscription),
         jaxsim.rail(16, 1e9, domain=2, domains_per_leaf=4, oversubscription=oversubscription),
     ):
-        load = find_paths(network, np.arange(8), np.arange(8, 16)).sum(axis=0)
+        load = Router(network).paths(np.arange(8), np.arange(8, 16)).sum(axis=0)
         assert (load * 1e9 / network.bandwidth).max() == pytest.approx(oversubscription)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import jaxsim
 from jaxsim.arrays import mix
-from jaxsim.network.routing import find_paths
+from jaxsim.network.routing import Router
 from jaxsim.network.topology import FABRIC, NIC, NVLINK, cabled
 from tests import reference
 
@@ -25,8 +25,8 @@ def test_equal_split_agrees_with_the_reference_and_ecmp_takes_one_of_its_paths()
     for seed in range(40):
         network = random_topology(np.random.default_rng(seed))
         src, dst = np.array(list(itertools.permutations(network.host_nodes, 2))).T
-        split = find_paths(network, src, dst).toarray()
-        hashed = find_paths(network, src, dst, mix(seed, src, dst)).toarray()
+        split = Router(network).paths(src, dst).toarray()
+        hashed = Router(network).paths(src, dst, mix(seed, src, dst)).toarray()
         for pair in range(len(src)):
             expected = reference.path(network, src[pair], dst[pair])
             assert {

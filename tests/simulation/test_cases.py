@@ -103,3 +103,38 @@ def test_a_collective_on_an_idle_network_equals_its_closed_form(
     expected = sent * 1e9 / LINK + steps * 2e-3
     assert run(builder, jaxsim.star(5, LINK, 1e-3)).makespan == pytest.approx(expected, rel=1e-12)
     assert builder.build().bytes == pytest.approx(total * 1e9)
+
+
+@pytest.mark.parametrize("members", [2, 3, 7, 8, 13])
+def test_a_tree_and_a_switch_reduce_groups_of_any_size(members):
+    def makespan(algorithm):
+        builder = jaxsim.WorkloadBuilder()
+        builder.collective("all_reduce", range(members), 1e9, algorithm=algorithm)
+        assert builder.build().bytes == pytest.approx(
+            1e9 * (members if algorithm == "in-switch" else 2 * (members - 1))
+        )
+        return run(builder, jaxsim.star(members, LINK, 1e-3)).makespan
+
+    # The busiest member is a leaf of one tree, and in the other has a parent and two children.
+    sent = {2: 1, 3: 1.5}.get(members, 2)
+    assert makespan("tree") == pytest.approx(sent * 1e9 / LINK + 2 * int(np.log2(members)) * 2e-3)
+    assert makespan("in-switch") == pytest.approx(1e9 / LINK + 2e-3)
+
+
+@pytest.mark.parametrize("expand", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "passes"), [("all_reduce", 2), ("reduce_scatter", 1), ("all_gather", 1)]
+)
+def test_a_hierarchical_collective_is_its_phases_in_turn(kind, passes, expand):
+    builder = jaxsim.WorkloadBuilder()
+    builder.collective(kind, range(12), 1e9, algorithm="hierarchical", domain=4, expand=expand)
+    network = jaxsim.rail(12, LINK, 1e-3, nvlink=8 * LINK, nvlink_latency=1e-4, domain=4)
+    inside, across = 3 / 4 * 1e9 / (8 * LINK) + 3 * 2e-4, 2 / 3 * 1e9 / 4 / LINK + 2 * 2e-3
+    assert run(builder, network).makespan == pytest.approx(passes * (inside + across), rel=1e-12)
+
+
+def test_a_ring_over_domains_uses_every_rail():
+    builder = jaxsim.WorkloadBuilder()
+    builder.collective("all_gather", range(12), 1e9, domain=4)
+    network = jaxsim.rail(12, LINK, nvlink=8 * LINK, domain=4)
+    assert run(builder, network).makespan == pytest.approx(11 / 12 * 1e9 / (4 * LINK), rel=1e-12)

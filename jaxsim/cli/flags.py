@@ -1,0 +1,135 @@
+"""The flags that several commands share."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+from jaxsim.errors import JaxsimError, quoted
+
+
+def text(metavar: str, description: str) -> Any:
+    return Option(metavar=metavar, help=description)
+
+
+Model = Annotated[
+    str | None, text("NAME|FILE", "A preset such as llama3-70b, a config.json or a TOML file.")
+]
+Cluster = Annotated[
+    str | None, text("NAME|FILE", "A preset such as dgx-h100, a TOML file or a topology file.")
+]
+Gpu = Annotated[
+    str | None, text("NAME", "The cluster's GPU, such as h100. A topology file needs one.")
+]
+Gpus = Annotated[int | None, text("N", "GPUs in the job.")]
+GlobalBatch = Annotated[int | None, text("N", "Sequences per step.")]
+SeqLen = Annotated[int | None, text("N", "Tokens per sequence.")]
+Profile = Annotated[
+    str | None, text("FILE", "A profile of efficiencies, in place of the defaults.")
+]
+Tokens = Annotated[
+    str | None, text("N", "Tokens to train on, such as 15T, for the days that takes.")
+]
+Price = Annotated[
+    float | None,
+    Option(
+        "--price",
+        "--price-per-gpu-hour",
+        metavar="X",
+        help="Per GPU-hour, for the cost of --tokens.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of the summary.")]
+
+_LAYOUT = {
+    "tp": (int, "Tensor parallelism (1)."),
+    "pp": (int, "Pipeline stages (1)."),
+    "cp": (int, "Context parallelism (1)."),
+    "ep": (int, "Expert parallelism (1)."),
+    "vpp": (int, "Model chunks per stage (1)."),
+    "micro_batch": (int, "Sequences per micro-batch (1)."),
+    "schedule": (str, "gpipe, 1f1b, interleaved or zb-h1 (1f1b; interleaved with --vpp)."),
+    "recompute": (str, "none, selective or full (none)."),
+    "zero_stage": (int, "0 to 3; 3 is FSDP (1)."),
+    "sequence_parallel": (bool, "Shard activations over tp (on)."),
+    "tp_overlap": (bool, "Hide tensor-parallel traffic behind GEMMs (off)."),
+    "dp_overlap": (bool, "Reduce gradients and gather weights beside compute (on)."),
+    "ep_overlap": (bool, "Hide the experts' all-to-all behind compute (off)."),
+    "flash_attention": (bool, "Fused attention (on)."),
+    "dtype": (str, "bf16, fp16 or fp8 (bf16)."),
+    "cp_kind": (str, "ring or all-to-all (ring)."),
+    "expert_tp": (int, "Tensor parallelism inside experts (as much of tp as ep leaves)."),
+    "shard_group": (int, "Ranks that ZeRO shards over, for hybrid sharding (all replicas)."),
+    "algorithm": (
+        str,
+        "Of tp and dp collectives: ring, direct, tree, hierarchical or in-switch (ring).",
+    ),
+    "order": (str, "Of ranks on the cluster, fastest first (tp-cp-dp-pp)."),
+}
+
+
+def with_layout(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the layout flags. Those that the user sets arrive as `**settings`."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                kind | None,
+                Option(
+                    help=description, metavar={int: "N", str: "NAME"}.get(kind), show_default=False
+                ),
+            ],
+        )
+        for name, (kind, description) in _LAYOUT.items()
+    ]
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        command(
+            **{
+                name: value
+                for name, value in values.items()
+                if value is not None or name not in _LAYOUT
+            }
+        )
+
+    wrapper: Any = call
+    wrapper.__signature__ = inspect.Signature([*own, *added])
+    wrapper.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+    return wrapper
+
+
+def require(**values: Any) -> list[Any]:
+    if absent := [f"--{name.replace('_', '-')}" for name, value in values.items() if value is None]:
+        example = (
+            "--model llama3-70b --cluster dgx-h100 --gpus 512 --global-batch 1024 --seq-len 8192"
+        )
+        raise JaxsimError(
+            f"{', '.join(absent)} must be given.", f"describe the job, like {example}."
+        )
+    return list(values.values())
+
+
+def budget(tokens: str | None, price: float | None) -> tuple[float | None, float | None]:
+    """The tokens to train on, from `15e12` or `15T`, and the price of a GPU-hour."""
+    if price is not None and (tokens is None or not 0 < price < float("inf")):
+        raise JaxsimError(
+            "a price must be above zero, and needs --tokens.",
+            "write it like --tokens 15T --price 2.5.",
+        )
+    if tokens is None:
+        return None, None
+    match = re.fullmatch(
+        r"([0-9_]*\.?[0-9]+(?:e\+?[0-9]{1,2})?) ?([kmbt]?)", tokens.strip().lower()
+    )
+    if match is None or not (number := float(match[1].replace("_", ""))):
+        raise JaxsimError(
+            f"cannot read --tokens {quoted(tokens)}.", "write it like 15e12, 15T or 300B."
+        )
+    return number * 1000 ** " kmbt".index(match[2] or " "), price

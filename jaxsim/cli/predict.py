@@ -1,0 +1,83 @@
+"""`jaxsim predict`."""
+
+import json
+from typing import Annotated, Any
+
+from jaxsim.cli import flags
+from jaxsim.cli.progress import progress_bar
+from jaxsim.cli.startup import cache_compiled_programs
+from jaxsim.errors import JaxsimError
+
+
+def _predict_table(
+    runs: str, out: str | None, given: Any, profile: str | None, as_json: bool
+) -> None:
+    from jaxsim.formats.output import check_writable
+    from jaxsim.formats.run_table import read_run_table
+    from jaxsim.formats.tables import write_table
+
+    if out is not None:
+        check_writable(out, [runs, profile])
+    table = read_run_table(runs)
+
+    from jaxsim.report import runs as report
+    from jaxsim.searching.runs import predict_table
+    from jaxsim.simulation.profiles import resolve_profile
+
+    cache_compiled_programs()
+    with progress_bar("Rows") as progress:
+        results = predict_table(table, given, resolve_profile(profile), progress)
+    if out is not None:
+        write_table(out, report.extended(table, results), table.delimiter)
+    print(
+        json.dumps(report.as_json(results), indent=2) if as_json else report.as_text(results, out)
+    )
+
+
+@flags.with_layout
+def predict(
+    model: flags.Model = None,
+    cluster: flags.Cluster = None,
+    gpu: flags.Gpu = None,
+    gpus: flags.Gpus = None,
+    global_batch: flags.GlobalBatch = None,
+    seq_len: flags.SeqLen = None,
+    profile: flags.Profile = None,
+    tokens: flags.Tokens = None,
+    price: flags.Price = None,
+    runs: Annotated[
+        str | None, flags.text("TABLE.csv", "Predict every row. Flags fill in what it leaves out.")
+    ] = None,
+    out: Annotated[
+        str | None, flags.text("OUT.csv", "Where to write the table with its predictions.")
+    ] = None,
+    as_json: flags.Json = False,
+    **settings: Any,
+) -> None:
+    """Predict the time and memory of a training step. Defaults are in brackets."""
+    from jaxsim.formats.run_table import read_given
+    from jaxsim.formats.spec_files import read_cluster, read_model
+
+    budget = flags.budget(tokens, price)
+    sizes: dict[str, Any] = {"gpus": gpus, "global_batch": global_batch, "seq_len": seq_len}
+    if runs is not None:
+        if tokens is not None:
+            raise JaxsimError("--tokens is for one job, not a table.", "leave it out, or --runs.")
+        return _predict_table(
+            runs, out, read_given(model, cluster, gpu, sizes | settings), profile, as_json
+        )
+    if out is not None:
+        raise JaxsimError("--out is for the table of --runs.", "add --runs, or use --json.")
+    model_name, cluster_name, *_ = flags.require(model=model, cluster=cluster, **sizes)
+    described = read_model(model_name), read_cluster(cluster_name, gpu=gpu)
+
+    from jaxsim.report import prediction as report
+    from jaxsim.training import api
+
+    cache_compiled_programs()
+    found = api.predict(*described, **sizes, profile=profile, **settings)
+    return print(
+        json.dumps(report.as_json(found, *budget), indent=2)
+        if as_json
+        else report.as_text(found, *budget)
+    )

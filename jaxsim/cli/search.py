@@ -1,0 +1,105 @@
+"""`jaxsim search`."""
+
+import dataclasses
+import itertools
+import json
+from typing import Annotated, Any
+
+from typer import Option
+
+from jaxsim.cli import flags
+from jaxsim.cli.progress import progress_bar
+from jaxsim.cli.startup import cache_compiled_programs
+from jaxsim.errors import JaxsimError, quoted
+
+
+def _listed(values: list[str] | None) -> list[str]:
+    return [part.strip() for value in values or [] for part in value.split(",")]
+
+
+def _numbers(values: list[str] | None, kind: type, flag: str) -> list[Any]:
+    parts = _listed(values)
+    try:
+        if not any(part.startswith("0") and part.isdigit() for part in parts):  # as in 1,024
+            return [kind(part) for part in parts]
+    except ValueError:
+        pass
+    raise JaxsimError(
+        f"cannot read {flag} {quoted(','.join(parts))}.",
+        "give numbers above zero, with commas only between them.",
+    )
+
+
+@flags.with_layout
+def search(
+    model: flags.Model = None,
+    cluster: flags.Cluster = None,
+    gpu: flags.Gpu = None,
+    gpus: Annotated[
+        list[str] | None, flags.text("N[,N...]", "GPUs in the job. Give several to compare.")
+    ] = None,
+    global_batch: flags.GlobalBatch = None,
+    seq_len: flags.SeqLen = None,
+    nic_bandwidth: Annotated[
+        list[str] | None, flags.text("RATE[,RATE...]", "Of each NIC, in place of the cluster's.")
+    ] = None,
+    oversubscription: Annotated[
+        list[str] | None, flags.text("X[,X...]", "Of the spine, in place of the cluster's.")
+    ] = None,
+    top: Annotated[int, flags.text("K", "How many layouts to show.")] = 10,
+    exhaustive: Annotated[
+        bool,
+        Option("--exhaustive", help="Simulate every layout that fits. The result is the same."),
+    ] = False,
+    profile: flags.Profile = None,
+    tokens: flags.Tokens = None,
+    price: flags.Price = None,
+    as_json: flags.Json = False,
+    **settings: Any,
+) -> None:
+    """Find the fastest parallel layouts that fit. A layout flag pins that choice."""
+    from jaxsim.formats.spec_files import read_cluster, read_model
+
+    budget = flags.budget(tokens, price)
+    model_name, cluster_name, _, batch, length = flags.require(
+        model=model, cluster=cluster, gpus=gpus, global_batch=global_batch, seq_len=seq_len
+    )
+    described, base = read_model(model_name), read_cluster(cluster_name, gpu=gpu)
+    if base.topology is not None and (nic_bandwidth or oversubscription):
+        raise JaxsimError(
+            "a topology file fixes its own bandwidths.", "change them in the file.", cluster
+        )
+    cases = [
+        (count, dataclasses.replace(base, nic_bandwidth=rate, oversubscription=ratio))
+        for count, rate, ratio in itertools.product(
+            _numbers(gpus, int, "--gpus"),
+            _listed(nic_bandwidth) or [base.nic_bandwidth],
+            _numbers(oversubscription, float, "--oversubscription") or [base.oversubscription],
+        )
+    ]
+
+    from jaxsim.report import search as report
+    from jaxsim.searching import search as searching
+
+    cache_compiled_programs()
+    results = []
+    for count, each in cases:
+        with progress_bar(f"Layouts on {count:,} GPUs") as progress:
+            sizes = {"gpus": count, "global_batch": batch, "seq_len": length}
+            results.append(
+                searching.search(
+                    described,
+                    each,
+                    **sizes,
+                    top=top,
+                    exhaustive=exhaustive,
+                    profile=profile,
+                    progress=progress,
+                    **settings,
+                )
+            )
+    print(
+        json.dumps(report.as_json(results, *budget), indent=2)
+        if as_json
+        else report.as_text(results, *budget)
+    )

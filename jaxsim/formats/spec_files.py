@@ -1,0 +1,84 @@
+"""Models, clusters and profiles, from a preset's name or a file."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from jaxsim.errors import JaxsimError
+from jaxsim.formats.detect import read_network
+from jaxsim.formats.documents import is_json, located, parse_document, without_version
+from jaxsim.formats.hf_config import model_from_config
+from jaxsim.formats.text import FilePath, read_text
+from jaxsim.specs.fields import from_table
+from jaxsim.specs.hardware import Cluster, Gpu
+from jaxsim.specs.model import Model
+from jaxsim.specs.profile import Profile
+
+
+def _is_name(source: FilePath) -> bool:
+    if not isinstance(source, str) or os.path.isfile(source):
+        return False
+    return os.path.basename(source) == source and not source.lower().endswith(
+        (".json", ".toml", ".txt")
+    )
+
+
+def read_model(source: FilePath) -> Model:
+    """A preset such as `llama3-70b`, a Hugging Face config.json or its folder, or a TOML file."""
+    if os.path.isfile(os.path.join(source, "config.json")):
+        source = Path(source, "config.json")
+    if _is_name(source):
+        return Model.preset(str(source))
+    text, path = read_text(source), Path(source)
+    document = parse_document(text, source)
+    name = path.absolute().parent.name if path.name == "config.json" else path.stem
+    with located(text, source):
+        if is_json(text):
+            return model_from_config(document, name)
+        return from_table(Model, {"name": name} | without_version(document))
+
+
+def _check_units(table: dict) -> None:
+    for key, value in table.items():
+        if (
+            key.lower().endswith(("bandwidth", "latency"))
+            and not isinstance(value, str)
+            and value != 0
+        ):
+            raise JaxsimError(f"{key} has no unit.", 'write it as text, like "400Gbps" or "1us".')
+
+
+def read_cluster(source: FilePath, *, gpu: Gpu | str | None = None) -> Cluster:
+    """A preset such as `dgx-h100`, a TOML file, or a topology file with `gpu` on every host."""
+    if _is_name(source):
+        cluster = Cluster.preset(str(source))
+        return cluster if gpu is None else dataclasses.replace(cluster, gpu=gpu)
+    text = read_text(source)
+    if "=" not in text and not is_json(text):
+        topology = read_network(source)
+        if gpu is None:
+            raise JaxsimError(
+                "a topology file does not say which GPU it has.",
+                "add one, like --gpu h100.",
+                source,
+            )
+        return Cluster(name=os.fspath(source), gpu=gpu, topology=topology)
+    document = parse_document(text, source)
+    with located(text, source):
+        table = (
+            {"name": Path(source).stem} | without_version(document) | ({"gpu": gpu} if gpu else {})
+        )
+        _check_units(table)
+        if isinstance(own := table.get("gpu"), dict):
+            _check_units(own)
+            table["gpu"] = from_table(Gpu, own)
+        if "topology" in table:
+            table["topology"] = read_network(Path(source).parent / str(table["topology"]))
+        return from_table(Cluster, table)
+
+
+def read_profile(path: FilePath) -> Profile:
+    text = read_text(path)
+    document = parse_document(text, path)
+    with located(text, path):
+        return from_table(Profile, without_version(document)).checked()

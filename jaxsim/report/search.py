@@ -1,0 +1,134 @@
+"""The output of `jaxsim search`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxsim.formats.megatron import caveats, launch_flags
+from jaxsim.report import prediction
+from jaxsim.report.text import paragraphs, remarks, table
+from jaxsim.searching.search import Search
+from jaxsim.training.prediction import Prediction
+from jaxsim.units import format_bandwidth, format_time
+
+_FLAG_WIDTH = 96
+
+
+def _first(result: Search) -> Prediction:
+    first = result.best[0] if result.best else result.closest
+    assert first is not None
+    return first
+
+
+def _case_json(result: Search, tokens: float | None, price: float | None) -> dict[str, Any]:
+    job = _first(result).job
+    return {
+        "gpus": job.gpus,
+        "nic_bandwidth_bytes_per_s": job.cluster.nic_bandwidth,
+        "oversubscription": job.cluster.oversubscription,
+        "candidates": result.candidates,
+        "feasible": result.feasible,
+        "simulated": result.simulated,
+        "best": [prediction.as_json(found, tokens, price) for found in result.best],
+        "closest": result.closest and prediction.as_json(result.closest, tokens, price),
+        "megatron_flags": " ".join(launch_flags(job)) if result.best else None,
+    }
+
+
+def as_json(results: Sequence[Search], tokens: float | None, price: float | None) -> dict[str, Any]:
+    """The first case's figures; with several cases, those of all under `compared`."""
+    each = [_case_json(result, tokens, price) for result in results]
+    return each[0] | ({"compared": each} if len(each) > 1 else {})
+
+
+def _ranking(best: Sequence[Prediction]) -> list[str]:
+    def row(rank: int, found: Prediction) -> dict[str, object]:
+        layout = found.layout
+        overlaps = [name for name in ("tp", "dp", "ep") if getattr(layout, f"{name}_overlap")]
+        return {
+            "#": rank,
+            "step": format_time(found.step_time),
+            "MFU": f"{found.mfu:.1%}",
+            "GiB": f"{found.peak_memory_gib:.1f}",
+            **{name: getattr(layout, name) for name in ("tp", "cp", "pp", "vpp")},
+            **({"ep": layout.ep} if found.job.model.experts else {}),
+            "dp": found.job.dp,
+            "micro": layout.micro_batch,
+            "ZeRO": layout.zero_stage,
+            "schedule": layout.schedule if layout.pp > 1 else "-",
+            "recompute": layout.recompute,
+            "seq-par": "yes" if layout.sequence_parallel else "no",
+            "overlap": "+".join(overlaps) or "-",
+        }
+
+    rows = [row(rank, found) for rank, found in enumerate(best, 1)]
+    return table(
+        [list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)],
+        ">" * (len(rows[0]) - 4) + "<<<<",
+    )
+
+
+def _flags(found: Prediction) -> list[str]:
+    lines = [" "]
+    for flag in launch_flags(found.job):
+        if len(lines[-1]) > 1 and len(lines[-1]) + len(flag) > _FLAG_WIDTH:
+            lines[-1:] = [f"{lines[-1]} \\", " "]
+        lines[-1] += f" {flag}"
+    return ["Megatron-LM flags for the first:", *lines, *remarks("Note", caveats(found.job))]
+
+
+def _case(result: Search, tokens: float | None, price: float | None) -> list[list[str]]:
+    first = _first(result)
+    counts = (
+        f"{result.candidates:,} layouts, {result.feasible:,} fit, {result.simulated:,} simulated"
+    )
+    heading = table([(prediction.job_line(first.job),), (counts,)], "<")
+    if not result.best:
+        closest = [
+            f"Nothing fits. The closest is {prediction.layout_line(first.job)}:",
+            prediction.fit_line(first),
+        ]
+        return [
+            heading,
+            [*closest, "Use more GPUs or shorter sequences, or pin less."],
+            prediction.memory_table(first),
+        ]
+    budget = [f"The first takes {prediction.budget_line(first, tokens, price)}."] if tokens else []
+    return [heading, _ranking(result.best), budget, _flags(first)]
+
+
+def _comparison(results: Sequence[Search], tokens: float | None, price: float | None) -> list[str]:
+    rows = [
+        [
+            "GPUs",
+            "NIC",
+            "spine",
+            "step",
+            "MFU",
+            *["days"] * bool(tokens),
+            *["cost"] * bool(price),
+            "fastest layout",
+        ]
+    ]
+    for result in results:
+        first = _first(result)
+        job, cluster = first.job, first.job.cluster
+        figures = [format_time(first.step_time), f"{first.mfu:.1%}"]
+        figures += [f"{first.days(tokens):,.1f}"] if tokens else []
+        figures += [f"{first.cost(tokens, price):,.0f}"] if tokens and price else []
+        outcome = (
+            [*figures, prediction.layout_line(job)]
+            if result.best
+            else [*["-"] * len(figures), "nothing fits"]
+        )
+        fabric = (
+            ["-", "-"]
+            if cluster.topology
+            else [format_bandwidth(cluster.nic_bandwidth), f"{cluster.oversubscription:g}:1"]
+        )
+        rows.append([f"{job.gpus:,}", *fabric, *outcome])
+    return table(rows, ">" * (len(rows[0]) - 1) + "<")
+
+
+def as_text(results: Sequence[Search], tokens: float | None, price: float | None) -> str:
+    blocks = [block for result in results for block in _case(result, tokens, price)]
+    return paragraphs(*blocks, _comparison(results, tokens, price) if len(results) > 1 else [])

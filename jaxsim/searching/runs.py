@@ -1,0 +1,100 @@
+"""Predictions for a table of runs. A choice that a row leaves open is made by a search."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsim.errors import JaxsimError
+from jaxsim.formats.run_table import Described, Given, describe
+from jaxsim.formats.tables import Row, Table
+from jaxsim.searching.search import Progress, fastest, peak_memories
+from jaxsim.searching.space import enumerate_space
+from jaxsim.specs.job import Job, check_sizes
+from jaxsim.specs.layout import Layout
+from jaxsim.specs.profile import Profile
+from jaxsim.training.memory import usable_bytes
+from jaxsim.training.prediction import Prediction
+from jaxsim.training.timing import times_of
+from jaxsim.training.traffic import fabric_of
+
+_ROWS_AT_ONCE = 64
+
+
+class Run(NamedTuple):
+    row: Row
+    job: Job | None  # None where the row cannot be used
+    problem: JaxsimError | None = None
+    assumed: tuple[str, ...] = ()
+
+
+def _job(described: Described, profile: Profile | None) -> tuple[Job, list[str]]:
+    model, cluster, sizes, settings, opened, assumed = described
+    if not opened:
+        return Job(model, cluster, **sizes, layout=Layout(**settings)), assumed
+    space = enumerate_space(model, cluster, **check_sizes(**sizes), pins=settings)
+    peak = peak_memories(space)
+    # A table's empty schedule is one of those that every trainer has.
+    usual = ~space.is_scheduled("zb-h1") | ("schedule" not in opened)
+    feasible = np.flatnonzero(usual & (peak <= usable_bytes(cluster.gpu)))
+    if len(feasible):
+        job, why = (
+            fastest(space, feasible, profile or Profile.default(cluster.gpu), 1)[0][0][1],
+            "the fastest that fits",
+        )
+    else:
+        job, why = space.job(int(np.where(usual, peak, np.inf).argmin())), "the least memory"
+    return job, [
+        *assumed,
+        *(f"{name} is empty: took {getattr(job.layout, name)}, {why}" for name in opened),
+    ]
+
+
+def read_runs(table: Table, given: Given, profile: Profile | None = None) -> list[Run]:
+    runs = []
+    for row in table.rows:
+        try:
+            job, assumed = _job(describe(row, given), profile)
+            fabric_of(job.cluster, job.gpus).traffic(job)  # so that a route's fault is this row's
+            runs.append(Run(row, job, None, tuple(assumed)))
+        except JaxsimError as error:
+            runs.append(Run(row, None, JaxsimError(error.cause, error.fix, table.path, row.line)))
+    return runs
+
+
+def grouped(items: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    groups: dict[Any, list[Any]] = {}
+    for key, value in items:
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
+def predict_jobs(
+    jobs: list[Job], profile: Profile | None, progress: Progress | None = None
+) -> list[Prediction]:
+    """Without a profile, each job takes its GPU's default."""
+    found: dict[int, Prediction] = {}
+    for (cluster, _), members in grouped(
+        ((job.cluster, job.gpus), index) for index, job in enumerate(jobs)
+    ).items():
+        own = profile or Profile.default(cluster.gpu)
+        for first in range(0, len(members), _ROWS_AT_ONCE):
+            part = members[first : first + _ROWS_AT_ONCE]
+            for index, seconds in zip(
+                part, times_of([jobs[index] for index in part], own), strict=True
+            ):
+                found[index] = Prediction(jobs[index], seconds, own)
+            if progress:
+                progress(len(found), len(jobs))
+    return [found[index] for index in range(len(jobs))]
+
+
+def predict_table(
+    table: Table, given: Given, profile: Profile | None, progress: Progress | None = None
+) -> list[tuple[Run, Prediction | None]]:
+    runs = read_runs(table, given, profile)
+    jobs = [run.job for run in runs if run.job]
+    if not jobs and (first := runs[0].problem):
+        raise JaxsimError(f"{first.cause} No row can be used.", first.fix, first.file, first.line)
+    predictions = iter(predict_jobs(jobs, profile, progress))
+    return [(run, next(predictions) if run.job else None) for run in runs]

@@ -1,0 +1,46 @@
+"""Profiles as JAX sees them. The public names come from here, so that they are always pytrees."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.formats.spec_files import read_profile
+from jaxsim.formats.text import FilePath
+from jaxsim.network.topology import NVLINK, Network
+from jaxsim.simulation.overrides import is_traced
+from jaxsim.simulation.routes import Routes
+from jaxsim.specs.profile import RANGES, Profile
+
+__all__ = ["Profile", "read_profile", "resolve_profile", "scaled_costs", "with_ramp"]
+
+jax.tree_util.register_dataclass(Profile, data_fields=list(RANGES), meta_fields=[])
+
+
+def resolve_profile(profile: Profile | FilePath | None) -> Profile | None:
+    if profile is None:
+        return None
+    return profile.checked() if isinstance(profile, Profile) else read_profile(profile)
+
+
+def with_ramp(xp: Any, size: Any, saturation: Any) -> Any:
+    """Short messages do not fill a link: one of the saturation size gets half its bandwidth."""
+    product = size * saturation
+    return size + xp.where(product > 0, xp.sqrt(xp.where(product > 0, product, 1)), 0)
+
+
+def scaled_costs(
+    profile: Profile, network: Network, routes: Routes, bandwidth: Any, latency: Any, size: Any
+) -> tuple[Any, Any, Any]:
+    """The bandwidths, latencies and sizes that ideal links would need to behave as the profile says."""
+    xp: Any = jnp if is_traced((profile, bandwidth, latency, size)) else np
+    efficiency, factor = (
+        xp.asarray(profile.per_class(part))[network.link_class]
+        for part in ("efficiency", "latency_factor")
+    )
+    leaves_domain = (routes.shares @ (network.link_class != NVLINK) > 0)[routes.route]
+    saturation = xp.where(
+        leaves_domain, profile.nic_saturation_bytes, profile.nvlink_saturation_bytes
+    )
+    return bandwidth * efficiency, latency * factor, with_ramp(xp, size, saturation)

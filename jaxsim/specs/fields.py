@@ -1,0 +1,53 @@
+"""Making a spec from a table of values, with a message for each thing that can be wrong."""
+
+import dataclasses
+import functools
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jaxsim.errors import JaxsimError, one_of, quoted
+
+T = TypeVar("T")
+
+
+@functools.cache
+def presets(kind: str) -> dict[str, dict[str, Any]]:
+    return tomllib.loads((Path(__file__).parent / "presets" / f"{kind}.toml").read_text("utf-8"))
+
+
+def from_table(spec: type[T], table: Mapping[str, Any]) -> T:
+    """An instance of a dataclass. Keys may be in any case; unknown and missing ones are errors."""
+    assert dataclasses.is_dataclass(spec)
+    fields = {field.name: field for field in dataclasses.fields(spec)}
+    values = {one_of(key, fields, "key"): value for key, value in table.items()}
+    if len(values) < len(table):
+        raise JaxsimError("a key is given twice, in different spellings.", "keep one.")
+    for name, field in fields.items():
+        if name not in values and field.default is dataclasses.MISSING:
+            raise JaxsimError(f"{name} is missing.", "add it.")
+    return spec(**values)
+
+
+def settle(spec: object, **values: Any) -> None:
+    """Store checked or derived values while a frozen dataclass is being made."""
+    for name, value in values.items():
+        object.__setattr__(spec, name, value)
+
+
+def flag(value: object, what: str) -> bool:
+    if value not in (True, False):
+        raise JaxsimError(f"{what} is {quoted(value)}.", "give true or false.")
+    return bool(value)
+
+
+def divisors(number: int) -> list[int]:
+    small = [d for d in range(1, int(number**0.5) + 1) if number % d == 0]
+    return sorted({*small, *(number // d for d in small)})
+
+
+def nearest(value: int, allowed: list[int]) -> str:
+    """The allowed numbers on either side of a value, for a message."""
+    below, above = [n for n in allowed if n < value], [n for n in allowed if n > value]
+    return " or ".join(map(str, below[-1:] + above[:1]))

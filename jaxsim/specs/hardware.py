@@ -1,0 +1,141 @@
+"""GPUs, and the clusters that are built from them."""
+
+import dataclasses
+import re
+from typing import Any
+
+from jaxsim.errors import JaxsimError, one_of
+from jaxsim.network.builders import rail
+from jaxsim.network.topology import Network
+from jaxsim.specs.fields import flag, from_table, presets, settle
+from jaxsim.units import amount, count, parse_bandwidth, parse_time, positive
+
+GIB = 2**30
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Gpu:
+    """Data-sheet figures. Bandwidths are bytes per second, or text with a unit."""
+
+    name: str = "gpu"
+    bf16_tflops: float  # dense
+    fp8_tflops: float = 0.0  # 0 where there is no such hardware
+    memory_gib: float
+    memory_bandwidth: Any
+    nvlink_bandwidth: Any  # each way
+    multiprocessors: int = 128
+    family: str = ""  # whose default profile it takes
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            name=str(self.name),
+            family=str(self.family),
+            bf16_tflops=positive(self.bf16_tflops, "bf16_tflops"),
+            fp8_tflops=amount(self.fp8_tflops, "fp8_tflops"),
+            memory_gib=positive(self.memory_gib, "memory_gib"),
+            memory_bandwidth=_rate(self.memory_bandwidth, "memory_bandwidth"),
+            nvlink_bandwidth=_rate(self.nvlink_bandwidth, "nvlink_bandwidth"),
+            multiprocessors=count(self.multiprocessors, "multiprocessors"),
+        )
+
+    @classmethod
+    def preset(cls, name: str) -> "Gpu":
+        """By a preset's name or a product's, such as `NVIDIA A100-SXM4-40GB`."""
+        noise = r"\b(?:nvidia|amd|instinct|sxm\d?|hbm\w*|oam)\b"
+        words = re.sub(
+            r"(\d)-gb",
+            r"\1gb",
+            "-".join(re.findall(r"[a-z0-9]+", re.sub(noise, "", name.lower().replace("_", "-")))),
+        )
+        table = presets("gpus")
+        aliases = {
+            alias: key for key, values in table.items() for alias in values.get("aliases", [])
+        }
+        key = one_of(aliases.get(words, words or name), table, "GPU")
+        return from_table(
+            cls, {"name": key} | {k: v for k, v in table[key].items() if k != "aliases"}
+        )
+
+
+def _rate(value: Any, what: str) -> float:
+    return parse_bandwidth(value) if isinstance(value, str) else positive(value, what)
+
+
+def _time(value: Any, what: str) -> float:
+    return parse_time(value) if isinstance(value, str) else amount(value, what)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cluster:
+    """Nodes of GPUs under a leaf-spine fabric, as many as a job needs; or any `topology`.
+
+    A node is an NVLink domain. Its GPUs share the bandwidth of its NICs equally. Bandwidths and
+    latencies are numbers in bytes per second and seconds, or text with a unit.
+    """
+
+    name: str = "cluster"
+    gpu: Any  # a Gpu, or a preset's name
+    gpus_per_node: int = 8
+    nics_per_node: int = 0  # one per GPU
+    nic_bandwidth: Any = 50e9
+    nvlink_bandwidth: Any = None  # the GPU's own
+    rails: bool = True  # GPU i of each node on a leaf of rail i; otherwise whole nodes on a leaf
+    nodes_per_leaf: int = 32
+    oversubscription: float = 1.0
+    latency: Any = 1e-6  # per link of the fabric
+    nvlink_latency: Any = 0.5e-6
+    sites: int = 1  # the nodes are split evenly among them
+    site_bandwidth: Any = None  # between each two sites, in all
+    site_latency: Any = 1e-3
+    topology: Network | None = None  # its hosts are the GPUs; replaces everything but `gpu`
+
+    def __post_init__(self) -> None:
+        settle(self, name=str(self.name), rails=flag(self.rails, "rails"))
+        if not isinstance(self.gpu, Gpu):
+            settle(self, gpu=Gpu.preset(str(self.gpu)))
+        for name in "gpus_per_node", "nodes_per_leaf", "sites":
+            settle(self, **{name: count(getattr(self, name), name, most=1 << 20)})
+        for name in "nic_bandwidth", "nvlink_bandwidth", "site_bandwidth":
+            if getattr(self, name) is not None:
+                settle(self, **{name: _rate(getattr(self, name), name)})
+        for name in "latency", "nvlink_latency", "site_latency":
+            settle(self, **{name: _time(getattr(self, name), name)})
+        count(self.nics_per_node, "nics_per_node", 0)
+        positive(self.oversubscription, "oversubscription")
+        if self.sites > 1 and self.site_bandwidth is None:
+            raise JaxsimError(
+                "site_bandwidth is missing.", 'add it, like site_bandwidth = "3.2Tbps".'
+            )
+
+    @classmethod
+    def preset(cls, name: str) -> "Cluster":
+        name = one_of(name, presets("clusters"), "cluster")
+        return from_table(cls, {"name": name} | presets("clusters")[name])
+
+    def network(self, gpus: int) -> Network:
+        """A network whose first `gpus` hosts are the job's ranks, in order."""
+        if self.topology is not None:
+            if gpus > self.topology.hosts:
+                cause = (
+                    f"the job needs {gpus} GPUs, but the network has only {self.topology.hosts}."
+                )
+                raise JaxsimError(cause, "use fewer GPUs, or a larger network.", self.topology.name)
+            return self.topology
+        nics = (self.nics_per_node or self.gpus_per_node) / self.gpus_per_node
+        network = rail(
+            gpus,
+            self.nic_bandwidth * nics,
+            self.latency,
+            nvlink=self.nvlink_bandwidth or self.gpu.nvlink_bandwidth,
+            nvlink_latency=self.nvlink_latency,
+            domain=self.gpus_per_node,
+            domains_per_leaf=self.nodes_per_leaf,
+            spines=1,  # under equal split, many spines act as one
+            oversubscription=self.oversubscription,
+            rails=self.rails,
+            sites=self.sites,
+            site_bandwidth=self.site_bandwidth,
+            site_latency=self.site_latency,
+        )
+        return dataclasses.replace(network, name=self.name)

@@ -1,0 +1,157 @@
+"""One training step: a model, a cluster, a batch and a layout that can exist together."""
+
+import dataclasses
+import math
+
+from jaxsim.errors import JaxsimError
+from jaxsim.specs.fields import divisors, nearest, settle
+from jaxsim.specs.hardware import Cluster
+from jaxsim.specs.layout import Layout
+from jaxsim.specs.model import Model
+from jaxsim.units import count
+
+MAX_GPUS = 1 << 19
+MAX_STAGES = 256
+MAX_CHUNKS = 1024
+
+
+def check_sizes(gpus: int, global_batch: int, seq_len: int) -> dict[str, int]:
+    return {
+        "gpus": count(gpus, "gpus", most=MAX_GPUS),
+        "global_batch": count(global_batch, "global_batch", most=1 << 30),
+        "seq_len": count(seq_len, "seq_len", most=1 << 26),
+    }
+
+
+def _divides(name: str, degree: int, total: int, what: str) -> None:
+    if total % degree:
+        fix = f"set {name} to {nearest(degree, divisors(total))}."
+        raise JaxsimError(f"{name} {degree} does not divide {what}.", fix)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    model: Model
+    cluster: Cluster
+    gpus: int
+    global_batch: int  # sequences per step
+    seq_len: int
+    layout: Layout
+
+    def __post_init__(self) -> None:
+        settle(self, **check_sizes(self.gpus, self.global_batch, self.seq_len))
+        self._check_grid()
+        self._check_model()
+        self._check_experts()
+        self._check_batch()
+
+    @property
+    def dp(self) -> int:
+        return self.gpus // (self.layout.tp * self.layout.cp * self.layout.pp)
+
+    @property
+    def microbatches(self) -> int:
+        return self.global_batch // (self.dp * self.layout.micro_batch)
+
+    @property
+    def replicas(self) -> int:
+        """Ranks that hold the same dense weights."""
+        return self.dp * self.layout.cp
+
+    @property
+    def shards(self) -> int:
+        """Ranks among which ZeRO divides the dense weights' state."""
+        return (self.layout.shard_group or self.replicas) if self.layout.zero_stage else 1
+
+    @property
+    def expert_tp(self) -> int:
+        room = self.layout.tp * self.replicas // self.layout.ep
+        return self.layout.expert_tp or math.gcd(self.layout.tp, room, self.model.expert_ffn_hidden)
+
+    @property
+    def expert_replicas(self) -> int:
+        return self.layout.tp * self.replicas // (self.layout.ep * self.expert_tp)
+
+    @property
+    def expert_shards(self) -> int:
+        if self.layout.zero_stage and self.shards == self.replicas:
+            return self.expert_replicas
+        return math.gcd(self.shards, self.expert_replicas)
+
+    def _check_grid(self) -> None:
+        layout, gpu = self.layout, self.cluster.gpu
+        if self.gpus % (per_replica := layout.tp * layout.cp * layout.pp):
+            counts = [self.gpus // per_replica * per_replica + n * per_replica for n in (0, 1)]
+            raise JaxsimError(
+                f"tp x cp x pp is {per_replica}, which does not divide {self.gpus} GPUs.",
+                f"change one of them, or use {nearest(self.gpus, [n for n in counts if n])} GPUs.",
+            )
+        if layout.shard_group:
+            _divides(
+                "shard_group",
+                layout.shard_group,
+                self.replicas,
+                f"the {self.replicas} replicas (dp x cp)",
+            )
+        if layout.dtype == "fp8" and not gpu.fp8_tflops:
+            raise JaxsimError(f"the {gpu.name} has no fp8.", "use bf16.")
+
+    def _check_model(self) -> None:
+        model, layout, tp, cp = self.model, self.layout, self.layout.tp, self.layout.cp
+        _divides("tp", tp, model.heads, f"the model's {model.heads} attention heads")
+        _divides("tp", tp, model.kv_heads, f"the model's {model.kv_heads} key-value heads")
+        if model.dense_layers:
+            _divides("tp", tp, model.ffn_hidden, f"the MLP's width of {model.ffn_hidden}")
+        if layout.cp_kind == "all_to_all":
+            heads = model.kv_heads // tp
+            _divides("cp", cp, heads, f"the {heads} key-value heads of a rank, as all-to-all needs")
+        # A ring gives each rank an early and a late piece, to even out the causal work.
+        pieces = math.lcm(
+            2 * cp if cp > 1 and layout.cp_kind == "ring" else 1,
+            cp * (tp if layout.sequence_parallel else 1),
+        )
+        if self.seq_len % pieces:
+            raise JaxsimError(
+                f"the sequence of {self.seq_len} tokens cannot be cut into {pieces} equal pieces.",
+                "change cp or seq_len, or turn sequence parallelism off.",
+            )
+        if layout.pp * layout.vpp > model.layers + 2:
+            raise JaxsimError(
+                f"pp x vpp is {layout.pp * layout.vpp}, but the model fills at most {model.layers + 2} "
+                f"chunks: {model.layers} layers, the embedding and the loss.",
+                "lower pp or vpp.",
+            )
+        if layout.pp > MAX_STAGES or layout.pp * layout.vpp > MAX_CHUNKS:
+            cause = f"a pipeline is limited to {MAX_STAGES} stages and {MAX_CHUNKS} chunks."
+            raise JaxsimError(cause, "lower pp or vpp.")
+
+    def _check_experts(self) -> None:
+        model, ep, ranks = self.model, self.layout.ep, self.layout.tp * self.replicas
+        if ep > 1 and not model.experts:
+            raise JaxsimError(f"ep is {ep}, but {model.name} has no experts.", "set ep to 1.")
+        _divides("ep", ep, model.experts, f"the model's {model.experts} experts")
+        _divides("ep", ep, ranks, f"the {ranks} ranks of a stage (tp x cp x dp)")
+        if self.layout.expert_tp:
+            room = math.gcd(self.layout.tp, ranks // ep, model.expert_ffn_hidden)
+            what = "tp, an expert's width, and the ranks that ep leaves"
+            _divides("expert_tp", self.layout.expert_tp, room, what)
+
+    def _check_batch(self) -> None:
+        layout, batch = self.layout, self.global_batch
+        if batch % (unit := self.dp * layout.micro_batch):
+            batches = " and ".join(
+                str(n) for n in (batch // unit * unit, (batch // unit + 1) * unit) if n
+            )
+            if batch < unit:
+                batches = f"{unit} and {2 * unit}"
+            raise JaxsimError(
+                f"the global batch of {batch} is not a multiple of dp x micro_batch: dp is {self.dp} "
+                f"and micro_batch is {layout.micro_batch}.",
+                f"the nearest batches are {batches}; or change the layout.",
+            )
+        if layout.vpp > 1 and self.microbatches % layout.pp:
+            raise JaxsimError(
+                f"the interleaved schedule needs a multiple of pp = {layout.pp} micro-batches, but "
+                f"there are {self.microbatches}.",
+                f"make the global batch a multiple of {unit * layout.pp}, or set vpp to 1.",
+            )

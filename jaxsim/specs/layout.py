@@ -1,0 +1,96 @@
+"""How a job is spread over its GPUs."""
+
+import dataclasses
+from typing import Any
+
+from jaxsim.errors import JaxsimError, one_of, quoted
+from jaxsim.network.collectives import ALGORITHMS
+from jaxsim.specs.fields import flag, settle
+from jaxsim.units import count
+
+SCHEDULES = ("none", "gpipe", "1f1b", "interleaved", "zb-h1")
+RECOMPUTE = ("none", "selective", "full")
+DTYPES = ("bf16", "fp16", "fp8")
+CP_KINDS = ("ring", "all_to_all")
+AXES = ("tp", "cp", "dp", "pp")
+_SYNONYMS = {
+    "zero-bubble": "zb-h1",
+    "zbh1": "zb-h1",
+    "zb": "zb-h1",
+    "a2a": "all_to_all",
+    "p2p": "ring",
+}
+
+
+def choice(value: Any, choices: tuple[str, ...], what: str) -> str:
+    return one_of(_SYNONYMS.get(str(value).lower().replace("_", "-"), str(value)), choices, what)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Degrees of parallelism and the options that go with them. Data parallelism takes the rest.
+
+    A setting that cannot matter, such as sequence parallelism at tp 1, is stored as its plain value.
+    """
+
+    tp: int = 1
+    pp: int = 1
+    cp: int = 1
+    ep: int = 1
+    vpp: int = 1  # model chunks per pipeline rank
+    micro_batch: int = 1
+    schedule: str = "1f1b"  # becomes "interleaved" with vpp > 1, and "none" with pp = 1
+    recompute: str = "none"
+    zero_stage: int = 1
+    sequence_parallel: bool = True
+    tp_overlap: bool = False
+    dp_overlap: bool = True
+    ep_overlap: bool = False
+    flash_attention: bool = True
+    dtype: str = "bf16"
+    cp_kind: str = "ring"
+    expert_tp: int = 0  # 0: as much of tp as ep leaves room for
+    shard_group: int = 0  # ranks that ZeRO shards over; 0: all replicas
+    algorithm: str = "ring"  # of the tensor- and data-parallel collectives
+    order: str = "tp-cp-dp-pp"  # of ranks on the cluster, the fastest axis first
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is bool:
+                settle(self, **{field.name: flag(value, field.name)})
+            elif field.type is int:
+                least = 0 if field.name in ("zero_stage", "expert_tp", "shard_group") else 1
+                most = 3 if field.name == "zero_stage" else 1 << 24
+                settle(self, **{field.name: count(value, field.name, least, most)})
+        order = str(self.order).lower().replace(",", "-").replace(" ", "")
+        if sorted(order.split("-")) != sorted(AXES):
+            raise JaxsimError(
+                f"order is {quoted(self.order)}.", "name each axis once, like tp-cp-dp-pp."
+            )
+        settle(
+            self,
+            order=order,
+            schedule=self._schedule(choice(self.schedule, SCHEDULES, "schedule")),
+            recompute=choice(self.recompute, RECOMPUTE, "recompute"),
+            dtype=choice(self.dtype, DTYPES, "dtype"),
+            cp_kind=choice(self.cp_kind, CP_KINDS, "cp_kind"),
+            algorithm=choice(self.algorithm, ALGORITHMS, "algorithm"),
+            sequence_parallel=self.sequence_parallel and self.tp > 1,
+            tp_overlap=self.tp_overlap and self.tp > 1,
+            ep_overlap=self.ep_overlap and self.ep > 1,
+        )
+
+    def _schedule(self, schedule: str) -> str:
+        if self.pp == 1:
+            if self.vpp > 1:
+                raise JaxsimError(
+                    f"vpp is {self.vpp}, but there is no pipeline.", "raise pp, or set vpp to 1."
+                )
+            return "none"
+        if schedule in ("gpipe", "zb-h1"):
+            if self.vpp > 1:
+                cause = f"the {schedule} schedule has one chunk per stage, but vpp is {self.vpp}."
+                raise JaxsimError(cause, "set vpp to 1, or use the interleaved schedule.")
+            return schedule
+        return "interleaved" if self.vpp > 1 else "1f1b"

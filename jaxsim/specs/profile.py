@@ -1,0 +1,107 @@
+"""A profile: how far real hardware and software fall short of the data sheet."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any, NamedTuple
+
+from jaxsim.errors import JaxsimError, quoted
+from jaxsim.network.topology import LINK_CLASSES
+from jaxsim.specs.fields import from_table, presets
+from jaxsim.specs.hardware import Gpu
+
+
+class Range(NamedTuple):
+    """What a parameter can physically be, and how far it is expected to stray from its default."""
+
+    low: float
+    high: float
+    spread: float  # a standard deviation of its logarithm
+
+
+def _parameter(default: float, low: float, high: float, spread: float) -> Any:
+    return dataclasses.field(default=default, metadata={"range": Range(low, high, spread)})
+
+
+def _efficiency(default: float) -> Any:
+    return _parameter(default, 0.02, 1.0, 0.3)
+
+
+def _latency_factor(default: float) -> Any:
+    return _parameter(default, 0.1, 100.0, 1.0)
+
+
+def _saturation(default: float) -> Any:
+    return _parameter(default, 0.0, 1e9, 1.5)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Profile:
+    """A JAX pytree of numbers, so a step time can be differentiated by it. See docs/profiles.md.
+
+    The defaults are plain round figures. `Profile.default` has those fitted for each GPU.
+    """
+
+    gemm_efficiency: float = _parameter(0.8, 0.1, 1.0, 0.15)
+    gemm_ramp: float = _parameter(100.0, 0.0, 4000.0, 0.7)
+    fp8_efficiency: float = _parameter(0.8, 0.3, 1.0, 0.2)
+    attention_efficiency: float = _parameter(0.6, 0.05, 1.0, 0.4)
+    memory_efficiency: float = _parameter(0.8, 0.1, 1.0, 0.3)
+    elementwise_passes: float = _parameter(1.0, 0.5, 8.0, 0.5)
+    logit_bytes: float = _parameter(20.0, 4.0, 100.0, 0.6)
+    kernel_seconds: float = _parameter(3e-6, 0.0, 5e-5, 0.7)
+    launch_seconds: float = _parameter(1e-5, 0.0, 3e-4, 0.8)
+    step_seconds: float = _parameter(5e-3, 0.0, 2.0, 1.2)
+    tp_exposed: float = _parameter(0.4, 0.0, 1.0, 0.5)
+    overlap_slowdown: float = _parameter(0.1, 0.0, 1.0, 0.8)
+
+    nvlink_efficiency: float = _efficiency(0.8)
+    nvlink_latency_factor: float = _latency_factor(2.0)
+    nvlink_saturation_bytes: float = _saturation(1e6)
+    nic_efficiency: float = _efficiency(0.9)
+    nic_latency_factor: float = _latency_factor(2.0)
+    nic_saturation_bytes: float = _saturation(1e6)
+    fabric_efficiency: float = _efficiency(0.95)
+    fabric_latency_factor: float = _latency_factor(1.0)
+    long_haul_efficiency: float = _efficiency(0.95)
+    long_haul_latency_factor: float = _latency_factor(1.0)
+
+    @classmethod
+    def default(cls, gpu: Gpu | str) -> "Profile":
+        gpu = gpu if isinstance(gpu, Gpu) else Gpu.preset(gpu)
+        return from_table(cls, presets("profiles").get(gpu.family, {}))
+
+    @classmethod
+    def ideal(cls) -> "Profile":
+        """Links at their nominal bandwidth and latency; compute as in the plain defaults."""
+        ones = {
+            f"{name}_{part}": 1.0
+            for name in LINK_CLASSES
+            for part in ("efficiency", "latency_factor")
+        }
+        return from_table(cls, ones | {"nvlink_saturation_bytes": 0.0, "nic_saturation_bytes": 0.0})
+
+    def per_class(self, part: str) -> list[Any]:
+        """`efficiency` or `latency_factor`, in the order of the link classes."""
+        return [getattr(self, f"{name}_{part}") for name in LINK_CLASSES]
+
+    def checked(self) -> "Profile":
+        """Itself, if every parameter that is a plain number is within its physical range."""
+        for name, (low, high, _) in RANGES.items():
+            value = getattr(self, name)
+            if hasattr(value, "shape") and not isinstance(value, numbers.Real):
+                continue
+            if not isinstance(value, numbers.Real) or not (
+                math.isfinite(value) and low <= float(value) <= high
+            ):
+                raise JaxsimError(
+                    f"{name} is {quoted(value)}.", f"give a number from {low:g} to {high:g}."
+                )
+        return self
+
+
+RANGES: dict[str, Range] = {
+    field.name: field.metadata["range"]
+    for field in dataclasses.fields(Profile)
+    if "range" in field.metadata
+}

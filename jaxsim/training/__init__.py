@@ -1,0 +1,1 @@
+"""The graph and the costs of one training step."""

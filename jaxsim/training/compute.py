@@ -1,0 +1,123 @@
+"""Seconds of compute for each part of a model, as a function of the profile.
+
+`xp` is NumPy for a plain prediction, which then compiles nothing, or `jax.numpy` under a transform.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from jaxsim.specs.layout import RECOMPUTE
+from jaxsim.specs.partition import HEAD
+from jaxsim.specs.profile import Profile
+from jaxsim.training import operators
+from jaxsim.training.columns import Columns
+from jaxsim.training.operators import LAYERS, by_part
+
+Seconds = Float[ArrayLike, "jobs parts"] | Any
+
+_TILE = 128  # a GEMM's output is computed in squares of this side, one per multiprocessor at a time
+_ATTENTION_BLOCK = 128  # blocks on the diagonal are computed whole, though half is masked
+_ADAM_BYTES = 40  # per parameter: read and write the state, clip the gradient, cast the weight
+
+
+class Compute(NamedTuple):
+    forward: Seconds
+    backward: Seconds  # the input gradient, after recomputing
+    weight_gradient: Seconds
+    recompute: Seconds  # the part of `backward` that is repeated work
+    gemms: Seconds  # the parts of a forward pass that communication can hide behind
+    attention: Seconds
+    optimizer: Seconds
+    kernels: Float[np.ndarray, "jobs parts"]  # of a forward pass
+
+
+def gemm_seconds(
+    xp: Any,
+    profile: Profile,
+    m: Any,
+    k: Any,
+    n: Any,
+    copies: Any,
+    peak: Any,
+    bandwidth: Any,
+    multiprocessors: Any,
+) -> Any:
+    """One kernel of `copies` products [m, k] x [k, n]: the slower of arithmetic and memory."""
+    # The last wave of tiles leaves half the multiprocessors idle, on average. A product with too
+    # few tiles is split along k instead, which bounds that loss.
+    tiles = copies * np.ceil(m / _TILE * 2) * np.ceil(n / _TILE * 2) / 4
+    padded = tiles + np.minimum(multiprocessors / 2, 3 * tiles)
+    arithmetic = 2 * padded * _TILE**2 * (k + profile.gemm_ramp) / (peak * profile.gemm_efficiency)
+    memory = 2 * copies * (m * k + k * n + m * n) / (bandwidth * profile.memory_efficiency)
+    return xp.maximum(arithmetic, memory) + profile.kernel_seconds * (copies > 0)
+
+
+def _attention(xp: Any, profile: Profile, c: Columns) -> tuple[Any, Any]:
+    """Seconds of one layer's attention, forward and backward."""
+    pairs, width = operators.scores(c), c.head_dim + c.value_dim
+    piece = c.seq_len / np.where(c.cp_ring, c.cp, 1)
+    # Softmax costs the same for any head size, so narrow heads are less efficient.
+    padded_width = np.ceil(c.head_dim / 32) * 32 + np.ceil(c.value_dim / 32) * 32
+    flops = pairs * (1 + 4 * _ATTENTION_BLOCK / piece) * (0.8 * padded_width + 0.2 * 256)
+    fused = flops / (c.peak * profile.attention_efficiency)
+    # Unfused, every score goes through memory: two products, softmax, and perhaps dropout.
+    per_byte = pairs / (c.memory_bandwidth * profile.memory_efficiency)
+    products = xp.maximum(2 * pairs * width / (c.peak * profile.gemm_efficiency), 4 * per_byte)
+    forward = products + (4 + 5 * c.dropout) * per_byte
+    backward = 2 * products + (6 + 5 * c.dropout) * per_byte
+    return xp.where(c.flash_attention, fused, forward), xp.where(
+        c.flash_attention, 2.5 * fused, backward
+    )
+
+
+def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
+    g, small = operators.gemms(c), operators.small_kernels(c)
+    in_fp8 = c.fp8[:, None] & (g.part[:, HEAD] == 0)[None]
+    peak = xp.where(in_fp8, c.fp8_peak[:, None] * profile.fp8_efficiency, c.peak[:, None])
+    hardware = peak, c.memory_bandwidth[:, None], c.multiprocessors[:, None]
+    products, by_input, by_weight = (
+        gemm_seconds(xp, profile, *shape, g.copies, *hardware) @ g.part
+        for shape in (
+            (g.tokens, g.inputs, g.outputs),
+            (g.tokens, g.outputs, g.inputs),
+            (g.inputs, g.tokens, g.outputs),
+        )
+    )
+    attention, attention_backward = (
+        seconds[:, None] * LAYERS[None] for seconds in _attention(xp, profile, c)
+    )
+
+    per_byte = 1 / (c.memory_bandwidth[:, None] * profile.memory_efficiency)
+    cheap, other = (
+        size * profile.elementwise_passes * per_byte for size in operators.elementwise(c)
+    )
+    # Each operand of an fp8 product is read, scaled and written again, also transposed.
+    casts = 4 * (in_fp8 * g.copies * g.tokens * (g.inputs + g.outputs) / 2) @ g.part * per_byte
+    loss = (
+        by_part(0, 0, 0, c.tokens * operators.padded_vocab(c)) * profile.logit_bytes / 2 * per_byte
+    )
+    rest = casts + loss + small * profile.kernel_seconds
+    forward = products + attention + cheap + other + rest
+
+    selective = xp.where(c.flash_attention[:, None], cheap, attention)
+    level = c.recompute[:, None]
+    repeated = LAYERS[None] * (
+        (level == RECOMPUTE.index("selective")) * selective
+        + (level == RECOMPUTE.index("full")) * forward
+    )
+    dense, expert = operators.weights(c, g)
+    owned = dense / c.shards[:, None] + expert / c.expert_shards[:, None]
+    # The embedding's gradient is a whole table, and adding it is no part of any GEMM.
+    table = by_part(0, 0, operators.padded_vocab(c) * c.hidden * (4 + 2 * c.gradient_bytes))
+    return Compute(
+        forward=forward,
+        backward=repeated + by_input + attention_backward + 1.5 * (cheap + other) + rest,
+        weight_gradient=by_weight + table * per_byte,
+        recompute=repeated,
+        gemms=products,
+        attention=attention,
+        optimizer=_ADAM_BYTES * owned * per_byte,
+        kernels=small + (g.copies > 0) @ g.part,
+    )

@@ -1,0 +1,84 @@
+"""How long a step takes, where the time goes, and whether it fits."""
+
+import dataclasses
+import functools
+
+from jaxsim.specs.hardware import GIB
+from jaxsim.specs.job import Job
+from jaxsim.specs.layout import Layout
+from jaxsim.specs.partition import partition
+from jaxsim.specs.profile import Profile
+from jaxsim.training import memory as memories
+from jaxsim.training.breakdown import breakdown
+from jaxsim.training.columns import Columns
+from jaxsim.units import positive
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """Seconds and bytes. `breakdown` sums to `step_time`, and `memory` to `peak_memory`."""
+
+    job: Job
+    step_time: float
+    profile: Profile = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def breakdown(self) -> dict[str, float]:
+        """Compute, recompute, optimizer and bubble, then exposed communication by kind."""
+        return breakdown(self.job, self.profile, self.step_time)
+
+    @functools.cached_property
+    def _held(self) -> memories.Memory:
+        return memory_of(self.job)
+
+    @property
+    def memory(self) -> dict[str, float]:
+        """Per GPU, on the stage that needs most."""
+        return dict(zip(memories.PARTS, self._held.parts[0].tolist(), strict=True))
+
+    @property
+    def fullest_stage(self) -> int:
+        return int(self._held.stage[0])
+
+    @property
+    def layout(self) -> Layout:
+        return self.job.layout
+
+    @property
+    def peak_memory(self) -> float:
+        return sum(self.memory.values())
+
+    @property
+    def peak_memory_gib(self) -> float:
+        return self.peak_memory / GIB
+
+    @property
+    def spare_memory(self) -> float:
+        """Negative by as much as the layout does not fit."""
+        return memories.usable_bytes(self.job.cluster.gpu) - self.peak_memory
+
+    @property
+    def fits(self) -> bool:
+        return self.spare_memory >= 0
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.job.global_batch * self.job.seq_len / self.step_time
+
+    @property
+    def mfu(self) -> float:
+        """Model FLOPs over the GPUs' peak in the layout's data type."""
+        job, gpu = self.job, self.job.cluster.gpu
+        peak = 1e12 * (gpu.fp8_tflops if job.layout.dtype == "fp8" else gpu.bf16_tflops)
+        return self.tokens_per_second * job.model.flops_per_token(job.seq_len) / (peak * job.gpus)
+
+    def days(self, tokens: float) -> float:
+        return positive(tokens, "tokens") / self.tokens_per_second / 86400
+
+    def cost(self, tokens: float, price_per_gpu_hour: float) -> float:
+        return self.days(tokens) * 24 * self.job.gpus * positive(price_per_gpu_hour, "the price")
+
+
+def memory_of(job: Job) -> memories.Memory:
+    blocks = partition(job.model.layers, job.model.dense_layers, job.layout.pp * job.layout.vpp)
+    return memories.memory(Columns.of([job]), blocks, job.layout.pp, job.layout.schedule)

@@ -1,0 +1,71 @@
+"""Small training jobs for the tests."""
+
+import numpy as np
+
+import jaxsim
+from jaxsim.network.collectives import ALGORITHMS
+from jaxsim.specs.job import Job
+
+DENSE = jaxsim.Model(
+    layers=8, hidden=1024, heads=8, ffn_hidden=4096, vocab=8192, tied_embeddings=True
+)
+SPARSE = jaxsim.Model(
+    layers=7,
+    hidden=1024,
+    heads=8,
+    ffn_hidden=2048,
+    vocab=8192,
+    experts=8,
+    top_k=2,
+    shared_ffn_hidden=512,
+    dense_layers=1,
+)
+# Four GPUs to a node and two nodes to a leaf, so that 32 GPUs use every class of link.
+CLUSTER = jaxsim.Cluster(
+    gpu="a100", gpus_per_node=4, nodes_per_leaf=2, nic_bandwidth=12.5e9, oversubscription=3
+)
+
+
+def job(model=DENSE, gpus=16, global_batch=32, cluster=CLUSTER, seq_len=2048, **settings):
+    return Job(model, cluster, gpus, global_batch, seq_len, jaxsim.Layout(**settings))
+
+
+def random_job(seed, gpus=16, most_microbatches=8):
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    while True:
+        model, tp, cp, pp = pick(DENSE, SPARSE), pick(1, 2, 4), pick(1, 1, 2), pick(1, 2, 4)
+        settings = {
+            "ep": pick(1, 2, 4) if model.experts else 1,
+            "vpp": pick(1, 1, 2),
+            "schedule": pick("gpipe", "1f1b", "zb-h1"),
+            "recompute": pick("none", "selective", "full"),
+            "zero_stage": pick(0, 1, 2, 3),
+            "cp_kind": pick("ring", "all_to_all"),
+            "algorithm": pick("ring", "ring", *(name for name in ALGORITHMS if name != "tree")),
+            "order": pick("tp-cp-dp-pp", "tp-cp-pp-dp"),
+            "shard_group": pick(0, 0, 2),
+        }
+        settings |= {
+            name: pick(True, False)
+            for name in ("sequence_parallel", "tp_overlap", "dp_overlap", "ep_overlap")
+        }
+        batch = max(1, gpus // (tp * cp * pp)) * int(rng.integers(1, most_microbatches + 1))
+        try:
+            return job(model, gpus, batch, tp=tp, cp=cp, pp=pp, **settings)
+        except jaxsim.JaxsimError:
+            continue
+
+
+def predict(job, function=jaxsim.predict, **options):
+    sizes = {"gpus": job.gpus, "global_batch": job.global_batch, "seq_len": job.seq_len}
+    return function(
+        job.model,
+        job.cluster,
+        **sizes,
+        layout=job.layout,
+        **{"profile": jaxsim.Profile()} | options,
+    )

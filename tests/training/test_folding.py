@@ -1,0 +1,158 @@
+"""One representative per stage against every rank, on the whole network, through `prepare`."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import jaxsim
+from jaxsim.arrays import Ragged, offsets
+from jaxsim.network.collectives import phases
+from jaxsim.training.step import Step
+from jaxsim.training.structure import NONE
+from jaxsim.training.timing import costs_of
+from jaxsim.training.traffic import exchanges
+from jaxsim.workload.graph import Patterns, Workload
+from tests.jobs import DENSE, SPARSE, job, predict, random_job
+
+IDEAL = jaxsim.Profile.ideal()
+
+
+def unfolded(job):
+    costs = costs_of(np, [job], IDEAL)
+    step = Step(job, costs.calls, 0)
+    structure, stages, blocks = step.structure, job.layout.pp, job.layout.pp * job.layout.vpp
+    amounts = costs.stacked(np)[0]
+    size = step.tables(np, amounts, IDEAL).size
+    delay = step.tables(np, amounts, IDEAL, free=step.traffic.kinds).delay
+
+    flows = []  # for each, per stage and group: (members, phase)
+    for exchange in exchanges(job):
+        planned = [
+            [
+                (group, phases(exchange.collective, group // 4, exchange.algorithm))
+                for group in groups
+            ]
+            for groups in exchange.groups
+        ]
+        for index in range(len(planned[0][0][1])):
+            if planned[0][0][1][index].sent:
+                flows.append(
+                    (
+                        exchange.kind,
+                        [[(group, each[index]) for group, each in groups] for groups in planned],
+                    )
+                )
+    slowest_first = job.layout.order.split("-")[::-1]
+    sizes = [job.dp if axis == "dp" else getattr(job.layout, axis) for axis in slowest_first]
+    stage_of = np.unravel_index(np.arange(job.gpus), sizes)[slowest_first.index("pp")]
+
+    tasks, patterns, copies = [], [], []  # copies: for each folded task, {rank: task}
+    for role, block in zip(structure.role, structure.block, strict=True):
+        slot, flow, copy = role * blocks + block, structure.roles[role].flow, {}
+        if flow == NONE:
+            for rank in np.flatnonzero(stage_of == block % stages):
+                copy[rank] = len(tasks)
+                tasks.append((delay[slot], 0.0, -1))
+        else:
+            for group, phase in flows[flow][1][block % stages]:
+                copy |= dict.fromkeys(group, len(tasks))
+                tasks.append((delay[slot], size[slot], len(patterns)))
+                patterns.append(
+                    (
+                        phase.steps * step.calls[role][block],
+                        group[phase.src],
+                        group[phase.dst],
+                        phase.share,
+                    )
+                )
+        copies.append(copy)
+    deps = [set() for _ in tasks]
+    for task, dep in zip(structure.deps.row, structure.deps.values, strict=True):
+        same_ranks = copies[task].keys() & copies[dep].keys()
+        for rank, own in copies[task].items():
+            if not same_ranks:  # a barrier between stages
+                deps[own] |= set(copies[dep].values())
+            elif rank in same_ranks:
+                deps[own].add(copies[dep][rank])
+    steps, src, dst, share = zip(*patterns, strict=True)
+    delays, sizes, pattern = map(np.array, zip(*tasks, strict=True))
+    table = Patterns(
+        offsets(list(map(len, src))), np.array(steps), *map(np.concatenate, (src, dst, share))
+    )
+    index = np.arange(len(tasks))
+    waits = Ragged.from_lists(list(map(sorted, deps)))
+    return Workload(
+        index,
+        ("",) * len(tasks),
+        delays,
+        sizes,
+        0 * index,
+        pattern,
+        waits,
+        table,
+        np.arange(job.gpus),
+    )
+
+
+def test_folded_equals_unfolded_on_an_oversubscribed_fabric():
+    # Each layout lies alike on every node and leaf, which is when its ranks keep in step.
+    jobs = [random_job(seed, most_microbatches=4) for seed in range(40)]
+    simulations = [jaxsim.prepare(unfolded(each), each.cluster.network(each.gpus)) for each in jobs]
+    for each, result in zip(jobs, jaxsim.run_batch(simulations), strict=True):
+        assert predict(each, profile=IDEAL).step_time == pytest.approx(result.makespan, rel=1e-9), (
+            each.layout
+        )
+
+
+ACTIVATION = 2 * 2048 * 1024
+DENSE_WEIGHTS = DENSE.parameters - DENSE.hidden  # the last norm is too small to be counted
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        # Four all-reduces a layer and two at the ends, of which a ring moves 2 (n - 1) buffers.
+        (job(gpus=4, global_batch=3, tp=4), 3 * (4 * 8 + 2) * 2 * 3 * ACTIVATION),
+        (
+            job(gpus=4, global_batch=3, tp=4, sequence_parallel=False),
+            3 * (4 * 8 + 2) * 2 * 3 * ACTIVATION,
+        ),
+        (
+            job(gpus=4, global_batch=3, tp=4, recompute="full", tp_overlap=True),
+            3 * (6 * 8 + 2) * 2 * 3 * ACTIVATION,
+        ),
+        (
+            job(dataclasses.replace(DENSE, tied_embeddings=False), 4, 4, pp=4, vpp=2),
+            4 * 2 * 7 * ACTIVATION,
+        ),
+        (job(gpus=8, global_batch=16, zero_stage=0), 2 * 7 * 4 * DENSE_WEIGHTS),
+        (job(gpus=8, global_batch=16, zero_stage=1), 7 * (4 + 2) * DENSE_WEIGHTS),
+        (job(gpus=8, global_batch=16, zero_stage=2), 7 * (2 * 2 + 2) * DENSE_WEIGHTS),
+        (job(gpus=8, global_batch=16, zero_stage=3), 2 * 7 * 3 * 2 * DENSE_WEIGHTS),
+        (
+            job(gpus=8, global_batch=8, zero_stage=3, shard_group=4),
+            (2 * 3 * 3 * 2 + 2 * 2) * DENSE_WEIGHTS,
+        ),
+        # Keys and values go round once forwards, and twice backwards.
+        (
+            job(gpus=4, global_batch=1, cp=4, zero_stage=0),
+            8 * 3 * 3 * 2 * ACTIVATION + 2 * 3 * 4 * DENSE_WEIGHTS,
+        ),
+    ],
+)
+def test_the_bytes_moved_equal_the_analytic_totals(case, expected):
+    assert unfolded(case).bytes == pytest.approx(expected, rel=1e-12)
+
+
+def test_expert_parallelism_makes_two_groups_of_four_and_no_tensor_parallel_time():
+    case = job(SPARSE, gpus=8, global_batch=8, ep=4, zero_stage=0)
+    (groups,) = [exchange.groups for exchange in exchanges(case) if exchange.kind == "ep"]
+    assert groups.tolist() == [[[0, 1, 2, 3], [4, 5, 6, 7]]]
+    breakdown = predict(case).breakdown
+    assert breakdown["ep"] > 0
+    assert breakdown["tp"] == 0
+    experts = 6 * 8 * 3 * 1024 * 2048
+    all_to_all = 6 * 4 * 8 * 3 / 4 * 2 * ACTIVATION
+    gradients = 4 * (2 * 7 * (SPARSE.parameters - 1024 - experts) + 2 * experts)
+    assert unfolded(case).bytes == pytest.approx(all_to_all + gradients, rel=1e-12)
