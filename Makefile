@@ -16,6 +16,7 @@ test: $(VENV)/.developer
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m experiments.engine_speed
+	$(BIN)/python -m experiments.search_speed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

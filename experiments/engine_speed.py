@@ -35,9 +35,9 @@ class Case(NamedTuple):
 CASES = [
     Case("flow DAG, one run", "flow", 5),
     Case("the same, unfolded", "flow", None, folded=False),
-    Case("1,024 common bandwidths, per run", "flow", 10, bandwidths="common"),
+    Case("a batch of common bandwidths, per run", "flow", 10, bandwidths="common"),
     Case("the same, unfolded", "flow", None, bandwidths="common", folded=False),
-    Case("1,024 random sets of bandwidths, per run", "flow", 2, bandwidths="random"),
+    Case("a batch of random bandwidths, per run", "flow", 2, bandwidths="random"),
     Case("1F1B on 512 GPUs", "pipeline", 8),
     Case("the same, unfolded", "pipeline", None, folded=False),
     Case("the same, 10% jitter", "pipeline", 8, jitter=0.1),
@@ -106,7 +106,7 @@ def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
     if not case.folded or case.bandwidths == "random":
         simulation._at(Detail.CONTRACTED)
     prepared = time.perf_counter() - began
-    members, call = _runner(case, simulation, BATCH)
+    members, call = _runner(case, simulation, BATCH // scale)
     ours = timed(call, least=3 if scale == 1 else 1)
     seconds, memory = ours.best / len(members), peak_mib()
     row = [case.title, f"{workload.tasks:,}", format_time(seconds, 3)]
@@ -122,7 +122,11 @@ def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
     for member, gap in zip(checked, gaps, strict=True):
         if gap > AGREEMENT and _sensitivity(simulation, members[member]) < gap / 1000:
             raise SystemExit(f"{case.title}: SimGrid's makespan differs by {gap:.1e}")
-    peer_seconds = np.mean([peer.seconds for peer in peers])
+    # A shared machine has slow spells, so each side gets a second turn.
+    seconds = min(seconds, timed(call, least=1).best / len(members))
+    again = [run_peer(simulation, members[member]).seconds for member in checked]
+    peer_seconds = np.minimum(again, [peer.seconds for peer in peers]).mean()
+    row[-1] = format_time(seconds, 3)
     target = f"{case.target}x" if case.target and scale == 1 else ""
     agreement = f"{gaps.max():.0e}" + " (chaotic)" * bool(gaps.max() > AGREEMENT)
     ratio = f"{peer_seconds / seconds:.1f}x"

@@ -12,13 +12,14 @@ from jaxtyping import Bool, Int
 from jaxsim.training.schedules import BACKWARD, FORWARD, Ops
 
 _SETTLING = 2  # times the stages: micro-batches before the steady state
-_FEWEST, _MOST = 5, 24  # times the stages
+_FEWEST = 5  # times the stages
+_MOST = 256  # micro-batches
 _OPS = 4096  # as many as are worth simulating, between those two
 
 
 def simulated(microbatches: int, stages: int, chunks: int) -> int:
     """How many micro-batches to simulate. The rest are a multiple of the stages."""
-    enough = stages * min(max(_OPS // (2 * chunks * stages**2), _FEWEST), _MOST)
+    enough = stages * max(min(_OPS // (2 * chunks * stages), _MOST) // stages, _FEWEST)
     return min(microbatches, enough + microbatches % stages)
 
 
@@ -40,28 +41,28 @@ def _ancestors(ops: Ops, source: Int[np.ndarray, " ops"], op: int) -> Bool[np.nd
         np.maximum.at(last, ops.stage[needed], needed)
 
 
+def _on_each_stage(
+    ops: Ops, phase: int, microbatch: int, stages: int
+) -> Int[np.ndarray, " stages"]:
+    return np.flatnonzero(
+        (ops.phase == phase) & (ops.microbatch == microbatch) & (ops.block < stages)
+    )
+
+
+def span(ops: Ops, phase: int, stages: int) -> Int[np.ndarray, "2 stages"]:
+    """The two ops of each stage between which its period is measured."""
+    first, length = _SETTLING * stages, measured(int(ops.microbatch.max()) + 1, stages)
+    return np.array(
+        [_on_each_stage(ops, phase, batch, stages) for batch in (first, first + length)]
+    )
+
+
 def cuts(
     ops: Ops, source: Int[np.ndarray, " ops"], schedule: str, stages: int
 ) -> list[tuple[Bool[np.ndarray, " ops"], Int[np.ndarray, "2 stages"]]]:
-    """For each pause: the ops before it, and the two ops of each stage that measure its length."""
-    microbatches = int(ops.microbatch.max()) + 1
-    first = _SETTLING * stages
-
-    def on_each_stage(phase: int, microbatch: int) -> np.ndarray:
-        return np.flatnonzero(
-            (ops.phase == phase) & (ops.microbatch == microbatch) & (ops.block < stages)
-        )
-
-    def span(phase: int) -> np.ndarray:
-        return np.array(
-            [on_each_stage(phase, first + n) for n in (0, measured(microbatches, stages))]
-        )
-
-    # GPipe repeats twice, once in each direction.
-    if schedule == "gpipe":
-        forwards, backwards = on_each_stage(FORWARD, first)[-1], on_each_stage(BACKWARD, first)[0]
-        return [
-            (_ancestors(ops, source, forwards), span(FORWARD)),
-            (_ancestors(ops, source, backwards), span(BACKWARD)),
-        ]
-    return [(_ancestors(ops, source, on_each_stage(BACKWARD, first)[0]), span(FORWARD))]
+    """For each pause: the ops before it, and the span that measures its length."""
+    forwards, backwards = span(ops, FORWARD, stages), span(ops, BACKWARD, stages)
+    before_backward = _ancestors(ops, source, backwards[0, 0])
+    if schedule == "gpipe":  # which repeats twice, once in each direction
+        return [(_ancestors(ops, source, forwards[0, -1]), forwards), (before_backward, backwards)]
+    return [(before_backward, forwards)]

@@ -15,9 +15,10 @@ from jaxsim.specs.partition import EMBEDDING, partition
 from jaxsim.specs.profile import Profile
 from jaxsim.training import periods
 from jaxsim.training.costs import QUANTITIES
+from jaxsim.training.draft import NONE, Recipe, Structure
 from jaxsim.training.operators import Parts
 from jaxsim.training.runner import Packed, Tables, rung
-from jaxsim.training.structure import NONE, Recipe, Structure, inline_kinds, structure_of
+from jaxsim.training.structure import inline_kinds, structure_of
 from jaxsim.training.traffic import Traffic, fabric_of
 
 

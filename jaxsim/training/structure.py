@@ -11,148 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxsim.arrays import Ragged, classes
+from jaxsim.arrays import classes
 from jaxsim.training import periods
 from jaxsim.training.costs import PASSES
+from jaxsim.training.draft import NONE, Draft, Pause, Recipe, Role, Structure
 from jaxsim.training.schedules import BACKWARD, FORWARD, Ops, ops_of
 from jaxsim.training.traffic import GATHERS, INLINE, REDUCES, REPLICATES
-
-NONE = -1
-
-
-class Recipe(NamedTuple):
-    schedule: str
-    stages: int
-    chunks: int
-    microbatches: int
-    extended: bool = False  # whether it stands for more micro-batches than these
-    flows: tuple[str, ...] = ()  # the kind of each
-    exposed: tuple[str, ...] = ()  # inline kinds that an op waits for
-    hidden: tuple[str, ...] = ()  # inline kinds that run beside it
-    zero_stage: int = 0
-    dp_overlap: bool = False
-    tied: bool = False
-
-
-class Role(NamedTuple):
-    """What a set of tasks costs: quantities of `costs`, and how much of a block's each takes.
-
-    "all": the block's; "one": once; "stage": the stage's; "unit": one layer's; "edge": the bucket
-    that is gathered first and reduced last; "rest": all but that.
-    """
-
-    delay: str = "nothing"
-    delay_of: str = "all"
-    size: str = "nothing"
-    size_of: str = "all"
-    flow: int = NONE
-
-
-class Structure(NamedTuple):
-    """Tasks lie lane after lane."""
-
-    roles: tuple[Role, ...]
-    role: Int[np.ndarray, " tasks"]
-    block: Int[np.ndarray, " tasks"]
-    lane: Int[np.ndarray, " tasks"]
-    route: Int[np.ndarray, " tasks"]
-    deps: Ragged
-    window: Int[np.ndarray, "2 gaps"]  # tasks a whole number of periods apart; see `periods`
-    gap: Int[np.ndarray, " tasks"]  # which gap lengthens each task's delay, or NONE
-
-
-class _Draft:
-    """Tasks are added for many ops at once. An array over ops holds NONE where one has no task."""
-
-    def __init__(self, recipe: Recipe, ops: Ops) -> None:
-        self.recipe, self.ops = recipe, ops
-        self.index = np.arange(len(ops.stage))
-        self.none = np.full_like(self.index, NONE)
-        self._roles: dict[Role, int] = {}
-        self._streams: dict[str, int] = {}
-        self._tasks: list[np.ndarray] = []  # role, stream, op, whose place in the stream it takes
-        self._edges: list[tuple[np.ndarray, np.ndarray]] = []
-        self._count = 0
-
-    def add(
-        self,
-        role: Role,
-        stream: str,
-        where: np.ndarray,
-        *after: np.ndarray,
-        at: np.ndarray | None = None,
-    ) -> np.ndarray:
-        op, tasks = np.flatnonzero(where), self.none.copy()
-        if len(op):
-            tasks[op] = self._count + np.arange(len(op))
-            self._count += len(op)
-            role_id = self._roles.setdefault(role, len(self._roles))
-            stream_id = self._streams.setdefault(stream, len(self._streams))
-            self._tasks.append(
-                np.array(np.broadcast_arrays(role_id, stream_id, op, op if at is None else at[op]))
-            )
-            self.wait(tasks, *after)
-        return tasks
-
-    def add_flows(
-        self,
-        role: Role,
-        flows: list[int],
-        stream: str,
-        where: np.ndarray,
-        *after: np.ndarray,
-        at: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """One task for each flow, in turn; only the first has the delay. Returns the last."""
-        last = self.none
-        for flow in flows:
-            size = role.size.format(kind=self.recipe.flows[flow])
-            last = self.add(role._replace(size=size, flow=flow), stream, where, *after, at=at)
-            role, after = role._replace(delay="nothing"), ()
-        return last
-
-    def wait(self, tasks: np.ndarray, *after: np.ndarray) -> None:
-        for awaited in after:
-            both = (tasks != NONE) & (awaited != NONE)
-            self._edges.append((tasks[both], awaited[both]))
-
-    def earlier(self, tasks: np.ndarray, by: int = 1) -> np.ndarray:
-        """For each op, the task of the op that its stage ran `by` before."""
-        return np.where(
-            self.index % (len(tasks) // self.recipe.stages) >= by, np.roll(tasks, by), NONE
-        )
-
-    def flows(self, *kinds: str) -> list[int]:
-        return [flow for flow, kind in enumerate(self.recipe.flows) if kind in kinds]
-
-    def finish(self, window: np.ndarray, gaps: list[tuple[np.ndarray, np.ndarray]]) -> Structure:
-        role, stream, op, at = np.concatenate(self._tasks, axis=1)
-        stage, stages = self.ops.stage[op], self.recipe.stages
-        lane = classes(stream * stages + stage)[1]
-        order = np.argsort(lane * len(self.index) + at, kind="stable")
-        position, lane = np.argsort(order), lane[order]
-        in_turn = np.flatnonzero(np.diff(lane) == 0)
-        waiter, awaited = (
-            position[np.concatenate([[], *side]).astype(int)]
-            for side in zip(*self._edges, strict=True)
-        )
-        deps = Ragged.from_pairs(np.r_[waiter, in_turn + 1], np.r_[awaited, in_turn], len(lane))
-        flow = np.array([each.flow for each in self._roles])[role]
-        route = np.where(flow == NONE, 0, 1 + flow * stages + stage)
-        gap = np.full(len(lane), NONE)
-        for tasks, which in gaps:
-            gap[position[tasks]] = which
-        block = self.ops.block[op]
-        return Structure(
-            tuple(self._roles),
-            role[order],
-            block[order],
-            lane,
-            route[order],
-            deps,
-            position[window],
-            gap,
-        )
 
 
 def _either(preferred: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
@@ -175,7 +39,7 @@ class _Passes(NamedTuple):
     end: np.ndarray
 
 
-def _passes(draft: _Draft, gathered: np.ndarray) -> _Passes:
+def _passes(draft: Draft, gathered: np.ndarray) -> _Passes:
     recipe, phase = draft.recipe, draft.ops.phase
     work, starters, beside = draft.none, [], [gathered]
     for index, name in enumerate((*PASSES, "weights")):
@@ -202,11 +66,16 @@ def _passes(draft: _Draft, gathered: np.ndarray) -> _Passes:
     )
 
 
-def _last_op(draft: _Draft) -> np.ndarray:
+def _last_of_each_stage(ops: Ops, among: np.ndarray) -> np.ndarray:
+    op = np.flatnonzero(among)
+    return op[np.diff(ops.stage[op], append=-1) != 0]
+
+
+def _last_op(draft: Draft) -> np.ndarray:
     return (draft.ops.stage + 1) * (len(draft.index) // draft.recipe.stages) - 1
 
 
-def _gathers(draft: _Draft) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _gathers(draft: Draft) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The first task of each op's gather, the last that it waits for, and the ends of the rest."""
     recipe, ops, flows = draft.recipe, draft.ops, draft.flows(*GATHERS)
     where = (
@@ -225,7 +94,7 @@ def _gathers(draft: _Draft) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
     )
 
 
-def _reductions(draft: _Draft, passes: _Passes, inputs: list[np.ndarray]) -> np.ndarray:
+def _reductions(draft: Draft, passes: _Passes, inputs: list[np.ndarray]) -> np.ndarray:
     """Reduce each block's gradients. Returns the task that ends each op's reduction."""
     recipe, ops, flows = draft.recipe, draft.ops, draft.flows(*REDUCES)
     where = (ops.phase == ops.phase.max()) & (
@@ -235,9 +104,17 @@ def _reductions(draft: _Draft, passes: _Passes, inputs: list[np.ndarray]) -> np.
         # Buckets leave from the end of the first layer's backward pass on.
         lead = (*PASSES, "weights")[ops.phase.max()]
         draft.add_flows(Role(lead, "unit", "{kind}", "rest"), flows, "reduce", where, *inputs)
-        return draft.add_flows(
-            Role(size="{kind}", size_of="edge"), flows, "reduce", where, passes.end
-        )
+        role = Role(size="{kind}", size_of="edge")
+        reduced = draft.add_flows(role, flows, "reduce", where, passes.end)
+        if recipe.zero_stage >= 2:
+            # Whole gradients wait in buffers until they are reduced, so compute cannot run far ahead.
+            op, overdue = np.flatnonzero(where), draft.none.copy()
+            overdue[op[2:]] = np.where(
+                ops.stage[op[2:]] == ops.stage[op[:-2]], reduced[op[:-2]], NONE
+            )
+            for tasks in passes.starters:
+                draft.wait(tasks, overdue)
+        return reduced
     if recipe.zero_stage >= 2:
         reduced = draft.add_flows(Role(size="{kind}"), flows, "reduce", where, passes.end)
         for tasks in passes.starters:
@@ -246,7 +123,7 @@ def _reductions(draft: _Draft, passes: _Passes, inputs: list[np.ndarray]) -> np.
     return draft.add_flows(Role(size="{kind}"), flows, "reduce", where, passes.end[_last_op(draft)])
 
 
-def _epilogue(draft: _Draft, end: np.ndarray, reduced: np.ndarray) -> None:
+def _epilogue(draft: Draft, end: np.ndarray, reduced: np.ndarray) -> None:
     recipe, stage, last = draft.recipe, draft.ops.stage, draft.index == _last_op(draft)
     # A stage's last op makes its last gradients, so its reduction is the last too.
     role = Role(size="{kind}", size_of="stage")
@@ -271,10 +148,22 @@ def _epilogue(draft: _Draft, end: np.ndarray, reduced: np.ndarray) -> None:
     draft.add(Role("optimizer", "stage"), "compute", last, np.full_like(end, barrier))
 
 
+def _reduction_pause(draft: Draft, before: np.ndarray, reduced: np.ndarray) -> Pause:
+    """Reductions of every micro-batch pause too, or they would catch up for free."""
+    ops = draft.ops
+    if draft.recipe.dp_overlap:
+        last = _last_of_each_stage(ops, before & (reduced != NONE))
+    else:  # any but the last op's is over before the pause
+        last = _last_of_each_stage(ops, before)
+        last = last[reduced[last] != NONE]
+    span = periods.span(ops, int(ops.phase.max()), draft.recipe.stages)
+    return Pause(reduced[last], ops.stage[last], reduced[span])
+
+
 @functools.lru_cache(64)
 def structure_of(recipe: Recipe) -> Structure:
     ops = ops_of(recipe.schedule, recipe.stages, recipe.microbatches, recipe.chunks)
-    draft, source = _Draft(recipe, ops), _sources(ops, recipe.stages * recipe.chunks)
+    draft, source = Draft(recipe, ops), _sources(ops, recipe.stages * recipe.chunks)
     gather, gathered, rest, rest_done = _gathers(draft)
     passes = _passes(draft, rest_done)
 
@@ -290,21 +179,19 @@ def structure_of(recipe: Recipe) -> Structure:
     # Without a flow to carry it, an op's output arrives at once.
     arrived = np.where(source != NONE, _either(sent, passes.end)[source], NONE)
 
-    free, window, gaps = passes.end, np.zeros((2, 0), int), []
-    if recipe.extended:
-        for cut, (before, span) in enumerate(
-            periods.cuts(ops, source, recipe.schedule, recipe.stages)
-        ):
-            which = cut * recipe.stages + ops.stage
-            last = before & ~np.r_[before[1:] & (np.diff(ops.stage) == 0), False]
-            pause = draft.add(Role(), "compute", last)
-            free = _either(pause, free)
-            crossing = source[(source != NONE) & ~before & before[source]]
-            # Later sends of a stream queue behind the first, so only that one waits.
-            crossing = np.sort(crossing[sent[crossing] != NONE])
-            crossing = crossing[classes(2 * ops.stage[crossing] + ops.phase[crossing])[0]]
-            gaps += [(pause[last], which[last]), (sent[crossing], which[crossing])]
-            window = np.c_[window, passes.end[span]]
+    cuts = periods.cuts(ops, source, recipe.schedule, recipe.stages) if recipe.extended else []
+    free, pauses = passes.end, []
+    for before, span in cuts:
+        last = _last_of_each_stage(ops, before)
+        pause = draft.add(Role(), "compute", np.isin(draft.index, last))
+        free = _either(pause, free)
+        # Later sends of a stream queue behind the first that crosses the cut, so only it waits.
+        receiver = np.flatnonzero(
+            (source != NONE) & ~before & before[source] & (sent[source] != NONE)
+        )
+        receiver = receiver[classes(2 * ops.stage[receiver] + ops.phase[receiver])[0]]
+        tasks = np.r_[pause[last], sent[source[receiver]]]
+        pauses.append(Pause(tasks, ops.stage[np.r_[last, receiver]], passes.end[span]))
 
     if recipe.zero_stage < 3 and not recipe.dp_overlap:  # all at once, before a stage begins
         latest = np.full(recipe.stages, NONE)
@@ -315,8 +202,11 @@ def structure_of(recipe: Recipe) -> Structure:
     inputs = [draft.earlier(free), arrived, gathered]
     for tasks in *passes.starters, rest:
         draft.wait(tasks, *inputs)
-    _epilogue(draft, passes.end, _reductions(draft, passes, inputs))
-    return draft.finish(window, gaps)
+    reduced = _reductions(draft, passes, inputs)
+    if cuts and recipe.zero_stage >= 2 and reduced.max() != NONE:
+        pauses.append(_reduction_pause(draft, cuts[-1][0], reduced))
+    _epilogue(draft, passes.end, reduced)
+    return draft.finish(pauses)
 
 
 def inline_kinds(flows: tuple[str, ...], wanted: dict[str, bool]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ def test_the_bound_is_never_above_the_simulated_time():
     profile, ratios = jaxsim.Profile(), []
     for seed in range(300):
         case = random_job(
-            seed, gpus=(16, 24)[seed % 2], most_microbatches=120 if seed % 10 == 0 else 8
+            seed, gpus=(16, 24)[seed % 2], most_microbatches=600 if seed % 10 == 0 else 8
         )
         space = enumerate_space(
             case.model, case.cluster, case.gpus, case.global_batch, case.seq_len, vars(case.layout)

@@ -8,8 +8,8 @@ import pytest
 import jaxsim
 from jaxsim.arrays import Ragged, offsets
 from jaxsim.network.collectives import phases
+from jaxsim.training.draft import NONE
 from jaxsim.training.step import Step
-from jaxsim.training.structure import NONE
 from jaxsim.training.timing import costs_of
 from jaxsim.training.traffic import exchanges
 from jaxsim.workload.graph import Patterns, Workload

@@ -36,7 +36,7 @@ def test_a_long_step_is_within_a_thousandth_of_its_full_simulation():
     profile = jaxsim.Profile()
     for seed in range(16):
         short = random_job(seed)
-        case = dataclasses.replace(short, global_batch=short.dp * 4 * (30 + seed))
+        case = dataclasses.replace(short, global_batch=short.dp * 4 * (70 + 20 * seed))
         costs = costs_of(np, [case], profile)
         steps = [Step(case, costs.calls, 0, whole) for whole in (False, True)]
         extended, whole = step_times(
@@ -77,7 +77,7 @@ def test_overlap_hides_communication(flag, settings):
     assert on < off
 
 
-@pytest.mark.parametrize("global_batch", [8, 400], ids=["whole", "extended"])
+@pytest.mark.parametrize("global_batch", [8, 1200], ids=["whole", "extended"])
 def test_gradients_by_the_profile_and_the_bandwidths_match_finite_differences(global_batch, x64):
     case, rng = (
         job(SPARSE, global_batch=global_batch, tp=2, pp=2, ep=4, cp=2, tp_overlap=True),

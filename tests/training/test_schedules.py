@@ -4,10 +4,11 @@ from scipy import sparse
 
 from jaxsim.simulation.routes import bundle_links
 from jaxsim.training import periods
+from jaxsim.training.draft import Recipe
 from jaxsim.training.runner import Tables, step_times
 from jaxsim.training.schedules import in_flight
 from jaxsim.training.step import packed_step
-from jaxsim.training.structure import Recipe, structure_of
+from jaxsim.training.structure import structure_of
 
 
 def pipeline_time(schedule, stages, microbatches, seconds, chunks=1, send=0.0, whole=False):
@@ -76,10 +77,10 @@ def test_a_long_uneven_pipeline_is_within_a_thousandth_of_its_full_simulation(sc
         job = (
             schedule,
             stages,
-            stages * int(rng.integers(26, 100)),
+            stages * int(rng.integers(140, 400)),
             seconds,
             chunks,
-            rng.choice([0.0, 0.05, 0.5]),
+            rng.choice([0.0, 0.05, 0.5, 5.0]),
         )
         assert pipeline_time(*job) == pytest.approx(pipeline_time(*job, whole=True), rel=1e-3)
 
