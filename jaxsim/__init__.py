@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxsim.engine.program import Status
     from jaxsim.errors import JaxsimError
+    from jaxsim.fitting.api import fit
+    from jaxsim.fitting.result import Fit
     from jaxsim.formats.detect import read_network, read_workload
     from jaxsim.formats.spec_files import read_cluster, read_model
     from jaxsim.network.builders import dumbbell, fat_tree, rail, ring, star, torus
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Cluster",
+    "Fit",
     "Gpu",
     "JaxsimError",
     "Layout",
@@ -40,6 +43,7 @@ __all__ = [
     "WorkloadBuilder",
     "dumbbell",
     "fat_tree",
+    "fit",
     "predict",
     "prepare",
     "rail",
@@ -60,6 +64,8 @@ __all__ = [
 _HOMES = {
     "engine.program": ("Status",),
     "errors": ("JaxsimError",),
+    "fitting.api": ("fit",),
+    "fitting.result": ("Fit",),
     "formats.detect": ("read_network", "read_workload"),
     "network.builders": ("dumbbell", "fat_tree", "rail", "ring", "star", "torus"),
     "network.topology": ("Network",),

@@ -42,6 +42,11 @@ Price = Annotated[
         help="Per GPU-hour, for the cost of --tokens.",
     ),
 ]
+Mapping = Annotated[
+    str | None, text("FILE", "Each vertex's host. By default, recovered from the graph.")
+]
+Placement = Annotated[str | None, text("FILE", "Each host's topology node. By default, in order.")]
+Routing = Annotated[str, text("NAME", "equal-split, or ecmp to hash each transfer onto one path.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of the summary.")]
 
 _LAYOUT = {

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxsim import __version__
+from jaxsim.cli.fit import fit
 from jaxsim.cli.predict import predict
 from jaxsim.cli.run import run
 from jaxsim.cli.search import search
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in search, predict, run:
+for command in search, predict, run, fit:
     app.command()(command)
 
 

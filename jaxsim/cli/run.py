@@ -33,24 +33,20 @@ def run(
     cluster: flags.Cluster = None,
     gpu: flags.Gpu = None,
     profile: flags.Profile = None,
-    mapping: Annotated[
-        str | None,
-        Option(metavar="FILE", help="Each vertex's host. By default, recovered from the graph."),
-    ] = None,
-    placement: Annotated[
-        str | None, Option(metavar="FILE", help="Each host's topology node. By default, in order.")
-    ] = None,
-    routing: Annotated[
-        str,
-        Option(metavar="NAME", help="equal-split, or ecmp to hash each transfer onto one path."),
-    ] = "equal-split",
+    mapping: flags.Mapping = None,
+    placement: flags.Placement = None,
+    routing: flags.Routing = "equal-split",
     link_class: Annotated[
         list[str] | None,
         Option(metavar="A-B=CLASS", help="Set the class of the cables between two nodes."),
     ] = None,
     jitter: Annotated[
-        float, Option(help="Noise on every size and compute time: 0.01 is 1%.")
-    ] = 0.0,
+        float | None,
+        flags.text(
+            "X",
+            "Noise on every size and compute time: 0.01 is 1%. By default, the profile's, or none.",
+        ),
+    ] = None,
     samples: Annotated[
         int | None, Option(help="Noisy copies to run with --jitter.  [default: 31]")
     ] = None,
@@ -63,6 +59,7 @@ def run(
     """Simulate a workload on a network."""
     from jaxsim.formats.detect import read_network, read_workload
     from jaxsim.formats.output import check_writable
+    from jaxsim.formats.profile_file import read_profile
     from jaxsim.formats.spec_files import read_cluster
     from jaxsim.formats.task_times import write_task_times
     from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_jitter, check_samples
@@ -70,6 +67,8 @@ def run(
     network = network or []
     if not network and cluster is None:
         raise JaxsimError("no network is given.", "add one, like --network star:100Gbps.")
+    scaling = None if profile is None else read_profile(profile)
+    jitter = (scaling.jitter if scaling else 0.0) if jitter is None else jitter
     if not check_jitter(jitter) and samples is not None:
         raise JaxsimError("without jitter, all samples would be equal.", "add --jitter 0.01.")
     samples = check_samples(DEFAULT_SAMPLES if samples is None else samples)
@@ -90,7 +89,7 @@ def run(
 
     cache_compiled_programs()
     prepared = [
-        prepare(graph, each, placement=placement, routing=routing, seed=seed, profile=profile)
+        prepare(graph, each, placement=placement, routing=routing, seed=seed, profile=scaling)
         for each in networks
     ]
     summaries = [summarise(simulation, jitter, samples, seed) for simulation in prepared]

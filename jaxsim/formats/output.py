@@ -1,12 +1,13 @@
 """Writing files whole or not at all."""
 
 import contextlib
+import functools
 import os
 import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import IO, Any
 
 from jaxsim.errors import JaxsimError
 from jaxsim.formats.text import FilePath
@@ -27,16 +28,19 @@ def check_writable(path: FilePath, inputs: Iterable[FilePath | None] = ()) -> No
 
 
 @contextlib.contextmanager
-def written_whole(path: FilePath) -> Iterator[TextIO]:
-    """A text file that takes its name only once it is complete."""
+def written_whole(path: FilePath, binary: bool = False) -> Iterator[IO[Any]]:
+    """A file that takes its name only once it is complete."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    options: dict[str, Any]
+    kind, options = ("b", {}) if binary else ("", {"encoding": "utf-8", "newline": ""})
+    opened = functools.partial(open, **options)
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
-            with open(path, "w", encoding="utf-8", newline="") as file:
+            with opened(path, f"w{kind}") as file:
                 yield file
             return
-        with open(draft, "x", encoding="utf-8", newline="") as file:
+        with opened(draft, f"x{kind}") as file:
             yield file
         if target.exists():
             draft.chmod(stat.S_IMODE(target.stat().st_mode))

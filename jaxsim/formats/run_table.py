@@ -103,7 +103,7 @@ def _model(row: Row, given: Model | None, flash: bool, assumed: list[str]) -> Mo
     )
 
 
-def _usual_cluster(gpu: Gpu) -> Cluster:
+def usual_cluster(gpu: Gpu) -> Cluster:
     return Cluster.preset(
         next(name for name, values in presets("clusters").items() if values["gpu"] == gpu.name)
     )
@@ -112,7 +112,7 @@ def _usual_cluster(gpu: Gpu) -> Cluster:
 def _cluster(row: Row, given: Cluster | None, assumed: list[str]) -> Cluster:
     if (name := row.text("gpu")) is not None and not (given and name == given.gpu.name):
         gpu = Gpu.preset(name)
-        cluster = dataclasses.replace(given, gpu=gpu) if given else _usual_cluster(gpu)
+        cluster = dataclasses.replace(given, gpu=gpu) if given else usual_cluster(gpu)
     elif given is None:
         raise _missing("gpu", "--cluster")
     else:
@@ -192,7 +192,7 @@ def read_given(
     values: dict[str, Any],
 ) -> Given:
     if cluster is None and gpu is not None:
-        cluster = _usual_cluster(Gpu.preset(gpu))
+        cluster = usual_cluster(Gpu.preset(gpu))
     return Given(
         model if model is None or isinstance(model, Model) else read_model(model),
         cluster
@@ -204,3 +204,14 @@ def read_given(
             if value is not None
         },
     )
+
+
+def measured_seconds(row: Row) -> float | None:
+    """None for a run that ran out of memory."""
+    if one_of(row.text("status") or "ok", ("ok", "oom"), "status") == "oom":
+        return None
+    if (seconds := row.number("step_time_s")) is None or seconds <= 0:
+        raise JaxsimError(
+            "step_time_s is empty, or not above zero.", "give the seconds of a step, or status oom."
+        )
+    return seconds

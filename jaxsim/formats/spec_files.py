@@ -12,7 +12,6 @@ from jaxsim.formats.text import FilePath, read_text
 from jaxsim.specs.fields import from_table
 from jaxsim.specs.hardware import Cluster, Gpu
 from jaxsim.specs.model import Model
-from jaxsim.specs.profile import Profile
 
 
 def _is_name(source: FilePath) -> bool:
@@ -75,10 +74,3 @@ def read_cluster(source: FilePath, *, gpu: Gpu | str | None = None) -> Cluster:
         if "topology" in table:
             table["topology"] = read_network(Path(source).parent / str(table["topology"]))
         return from_table(Cluster, table)
-
-
-def read_profile(path: FilePath) -> Profile:
-    text = read_text(path)
-    document = parse_document(text, path)
-    with located(text, path):
-        return from_table(Profile, without_version(document)).checked()

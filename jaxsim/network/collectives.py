@@ -12,12 +12,19 @@ from jaxtyping import Float, Int
 from jaxsim.arrays import offsets
 from jaxsim.errors import JaxsimError, one_of
 
-COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
+COLLECTIVES = (
+    "all_reduce",
+    "reduce_scatter",
+    "all_gather",
+    "all_to_all",
+    "broadcast",
+    "send_receive",
+)
 ALGORITHMS = ("ring", "direct", "tree", "hierarchical", "in-switch")
 MAX_EDGES = 4_000_000
 SUPPORTED = {
     "ring": COLLECTIVES,
-    "direct": COLLECTIVES,
+    "direct": COLLECTIVES[:-1],
     "tree": ("all_reduce", "broadcast"),
     "hierarchical": ("all_reduce", "reduce_scatter", "all_gather"),
     "in-switch": ("all_reduce",),
@@ -117,7 +124,11 @@ def phases(
     if kind == "broadcast":
         if algorithm == "tree":
             return [_phase(count.bit_length() - 1, (member[1:] - 1) // 2, member[1:], 1.0)]
+        if min(group.domains, group.widest) > 1:
+            return [group.rings(group.domains + group.widest - 2, 1.0)]
         return [_phase(count - 1, member[:-1], member[1:], 1.0)]
+    if kind == "send_receive":  # each member to the next, all at once
+        return [_phase(1, member, (member + 1) % count, 1.0)]
     if kind == "all_to_all":  # the piece for the member k places on crosses k edges
         return [_phase(count - 1, member, (member + 1) % count, (count - 1) / 2)]
     if algorithm == "ring":

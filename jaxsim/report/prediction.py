@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxsim.report.text import counted, paragraphs, table
+from jaxsim.report.text import counted, error_bar, paragraphs, remarks, table
 from jaxsim.specs.hardware import GIB
 from jaxsim.specs.job import Job
 from jaxsim.training.prediction import Prediction
@@ -39,6 +39,8 @@ def as_json(
         "breakdown_s": found.breakdown,
         "memory_gib": {part: size / GIB for part, size in found.memory.items()},
         "spare_memory_gib": found.spare_memory / GIB,
+        "relative_error": found.error,
+        "warnings": found.warnings,
         "fullest_stage": found.fullest_stage,
         **({"days": found.days(tokens)} if tokens else {}),
         **({"cost": found.cost(tokens, price)} if tokens and price else {}),
@@ -122,7 +124,7 @@ def memory_table(found: Prediction) -> list[str]:
 def as_text(found: Prediction, tokens: float | None = None, price: float | None = None) -> str:
     job, rate = found.job, found.tokens_per_second
     facts = [
-        ("Step time", format_time(found.step_time)),
+        ("Step time", format_time(found.step_time) + error_bar(found.step_time, found.error)),
         (
             "Throughput",
             f"{rate:,.0f} tokens/s, {rate / job.gpus:,.0f} per GPU; MFU {found.mfu:.1%}",
@@ -133,4 +135,9 @@ def as_text(found: Prediction, tokens: float | None = None, price: float | None 
         ("Layout", layout_line(job)),
         ("Options", _options(job)),
     ]
-    return paragraphs(table(facts, "<<"), time_table(found), memory_table(found))
+    return paragraphs(
+        table(facts, "<<"),
+        time_table(found),
+        memory_table(found),
+        remarks("Warning", found.warnings),
+    )

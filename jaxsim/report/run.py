@@ -6,18 +6,26 @@ from typing import Any
 import numpy as np
 
 from jaxsim.analysis.run_summary import PROBE_JITTER, RunSummary, Spread
-from jaxsim.report.text import counted, paragraphs, ranges, remarks, table
+from jaxsim.report.text import counted, error_bar, paragraphs, ranges, remarks, table
 from jaxsim.units import format_bandwidth, format_bytes, format_time
 
 
+def _error(summary: RunSummary) -> float | None:
+    profile = summary.simulation.profile
+    return profile.evidence.error if profile and profile.evidence else None
+
+
 def _warnings(summary: RunSummary) -> list[str]:
+    profile, leaves_node = summary.simulation.profile, summary.class_bytes.get("nic", 0) > 0
+    outside = profile.warnings(None, ["tasks", *["nodes"] * leaves_node]) if profile else []
     if summary.jittered_makespan is None:
-        return []
+        return outside
     change = summary.jittered_makespan / summary.makespan - 1
     return [
+        *outside,
         f"on {summary.simulation.network.name}, this makespan needs lock-step that a real run may not "
         f"keep. With {PROBE_JITTER:.0%} jitter it is about {format_time(summary.jittered_makespan, 3)} "
-        f"({change:+.0%}). Run with --jitter {PROBE_JITTER} to see the spread."
+        f"({change:+.0%}). Run with --jitter {PROBE_JITTER} to see the spread.",
     ]
 
 
@@ -68,6 +76,7 @@ def _network_json(summary: RunSummary) -> dict[str, Any]:
         ],
         "placement": dict(zip(hosts, simulation.placement.tolist(), strict=True)),
         "jitter": summary.spread and _spread_json(summary.spread),
+        "relative_error": _error(summary),
         "warnings": _warnings(summary),
         "notes": _notes(summary),
     }
@@ -105,6 +114,8 @@ def _facts(summary: RunSummary) -> list[str]:
                 f"{low} to {high} (5th to 95th percentile); {noiseless} without",
             )
         )
+    if (error := _error(summary)) is not None:
+        rows.append(("Error bar", error_bar(summary.makespan, error).strip()))
     cost = f"{format_time(summary.network_cost)}, {_cost_share(summary)} of the makespan"
     nodes = ranges(summary.simulation.placement.tolist())
     carried = [f"{name} {format_bytes(size)}" for name, size in summary.class_bytes.items()]

@@ -83,4 +83,5 @@ def as_text(results: Results, out: str | None) -> str:
         ],
         remarks("Assumed", assumptions(runs)),
         remarks("Left blank", problems(runs)),
+        remarks("Warning", dict.fromkeys(text for _, found in done for text in found.warnings)),
     )

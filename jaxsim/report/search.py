@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxsim.formats.megatron import caveats, launch_flags
 from jaxsim.report import prediction
-from jaxsim.report.text import paragraphs, remarks, table
+from jaxsim.report.text import error_bar, paragraphs, remarks, table
 from jaxsim.searching.search import Search
 from jaxsim.training.prediction import Prediction
 from jaxsim.units import format_bandwidth, format_time
@@ -93,7 +93,17 @@ def _case(result: Search, tokens: float | None, price: float | None) -> list[lis
             prediction.memory_table(first),
         ]
     budget = [f"The first takes {prediction.budget_line(first, tokens, price)}."] if tokens else []
-    return [heading, _ranking(result.best), budget, _flags(first)]
+    if first.error is not None:
+        budget.append(
+            f"The first: {format_time(first.step_time)}{error_bar(first.step_time, first.error)}."
+        )
+    return [
+        heading,
+        _ranking(result.best),
+        budget,
+        _flags(first),
+        remarks("Warning", first.warnings),
+    ]
 
 
 def _comparison(results: Sequence[Search], tokens: float | None, price: float | None) -> list[str]:

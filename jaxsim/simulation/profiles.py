@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.formats.spec_files import read_profile
+from jaxsim.formats.profile_file import read_profile
 from jaxsim.formats.text import FilePath
 from jaxsim.network.topology import NVLINK, Network
 from jaxsim.simulation.overrides import is_traced
@@ -15,7 +15,9 @@ from jaxsim.specs.profile import RANGES, Profile
 
 __all__ = ["Profile", "read_profile", "resolve_profile", "scaled_costs", "with_ramp"]
 
-jax.tree_util.register_dataclass(Profile, data_fields=list(RANGES), meta_fields=[])
+jax.tree_util.register_dataclass(
+    Profile, data_fields=list(RANGES), meta_fields=["jitter", "slow_links", "evidence"]
+)
 
 
 def resolve_profile(profile: Profile | FilePath | None) -> Profile | None:
@@ -43,4 +45,8 @@ def scaled_costs(
     saturation = xp.where(
         leaves_domain, profile.nic_saturation_bytes, profile.nvlink_saturation_bytes
     )
-    return bandwidth * efficiency, latency * factor, with_ramp(xp, size, saturation)
+    return (
+        bandwidth * efficiency * profile.link_factors(network),
+        latency * factor,
+        with_ramp(xp, size, saturation),
+    )

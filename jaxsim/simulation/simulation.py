@@ -64,7 +64,7 @@ class Simulation:
         self.workload, self.network = workload, network
         self.profile = profile
         self.placement = nodes  # the topology node of each host
-        self._routes, self._loaded = routes, dict[Detail, _Loaded]()
+        self.routes, self._loaded = routes, dict[Detail, _Loaded]()
         self._sizes = self._at(Detail.FOLDED).plan.sizes
         self._inputs = _on_device(self._own_inputs(self._sizes))
 
@@ -142,18 +142,18 @@ class Simulation:
 
     def link_bytes(self) -> Float[np.ndarray, " links"]:
         """The bytes that cross each link of the network."""
-        return self._routes.link_bytes(self.workload.size)
+        return self.routes.link_bytes(self.workload.size)
 
     def _at(self, detail: Detail) -> _Loaded:
         if detail not in self._loaded:
-            loaded = _Loaded(Plan(self.workload, self.network, self._routes, detail))
+            loaded = _Loaded(Plan(self.workload, self.network, self.routes, detail))
             self._loaded[detail] = self._loaded[loaded.plan.detail] = loaded
         return self._loaded[detail]
 
     def _own_inputs(self, sizes: Sizes, profile: Profile | None = None) -> Inputs:
         costs = self.network.bandwidth, self.network.latency, self.workload.size
         bandwidth, latency, size = costs if profile is None else self._scaled(profile, *costs)
-        per_task = self._routes.latency(latency), size, self.workload.delay
+        per_task = self.routes.latency(latency), size, self.workload.delay
         return Inputs(
             padded(bandwidth, sizes.wires, 0),
             *(padded(cost, sizes.entries, 0) for cost in per_task),
@@ -165,7 +165,7 @@ class Simulation:
 
     @functools.cached_property
     def _latencies(self) -> Latencies:
-        return _on_device(Latencies.of(self._routes, self._sizes.entries))
+        return _on_device(Latencies.of(self.routes, self._sizes.entries))
 
     def _costs(self, bandwidth: Any, latency: Any, size: Any, delay: Any) -> tuple[Detail, Inputs]:
         """The inputs of a run, and the least detail that is exact for them."""
@@ -183,7 +183,7 @@ class Simulation:
             if is_traced(latency):
                 own["latency"] = task_latencies(self._latencies, latency)
             else:
-                own["latency"] = widened(self._routes.latency(latency[:links]), tasks, entries)
+                own["latency"] = widened(self.routes.latency(latency[:links]), tasks, entries)
         if size is not None:
             own["size"] = widened(checked(size, "size", tasks), tasks, entries)
         if delay is not None:
@@ -205,7 +205,7 @@ class Simulation:
         )
         latency = network.latency if latency is None else checked(latency, "latency", network.links)
         size = workload.size if size is None else checked(size, "size", workload.tasks)
-        return scaled_costs(profile, network, self._routes, bandwidth, latency, size)
+        return scaled_costs(profile, network, self.routes, bandwidth, latency, size)
 
     def _trimmed(self, result: Result) -> Result:
         tasks = self.workload.tasks

@@ -3,10 +3,14 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from jaxsim.errors import JaxsimError, quoted
-from jaxsim.network.topology import LINK_CLASSES
+from jaxsim.network.topology import LINK_CLASSES, Network
 from jaxsim.specs.fields import from_table, presets
 from jaxsim.specs.hardware import Gpu
 
@@ -35,6 +39,30 @@ def _saturation(default: float) -> Any:
     return _parameter(default, 0.0, 1e9, 1.5)
 
 
+class Evidence(NamedTuple):
+    """What a profile was fitted on."""
+
+    error: float  # relative: nine in ten cross-validated errors were below it
+    rows: int
+    gpus: tuple[str, ...] = ()
+    covers: tuple[str, ...] = ()  # of COVERAGE
+
+
+class SlowLink(NamedTuple):
+    link: int
+    name: str  # guards against using the profile on another network
+    factor: float  # on its bandwidth
+
+
+COVERAGE = {
+    "training": "training runs",
+    "tasks": "the times of single transfers",
+    "experts": "models with experts",
+    "fp8": "fp8",
+    "nodes": "more than one node",
+}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Profile:
     """A JAX pytree of numbers, so a step time can be differentiated by it. See docs/profiles.md.
@@ -58,6 +86,7 @@ class Profile:
     nvlink_efficiency: float = _efficiency(0.8)
     nvlink_latency_factor: float = _latency_factor(2.0)
     nvlink_saturation_bytes: float = _saturation(1e6)
+    in_switch_efficiency: float = _efficiency(0.8)
     nic_efficiency: float = _efficiency(0.9)
     nic_latency_factor: float = _latency_factor(2.0)
     nic_saturation_bytes: float = _saturation(1e6)
@@ -66,24 +95,53 @@ class Profile:
     long_haul_efficiency: float = _efficiency(0.95)
     long_haul_latency_factor: float = _latency_factor(1.0)
 
+    # Not leaves: nothing is differentiated by these.
+    jitter: float = 0.0
+    slow_links: tuple[SlowLink, ...] = ()
+    evidence: Evidence | None = None
+
     @classmethod
     def default(cls, gpu: Gpu | str) -> "Profile":
         gpu = gpu if isinstance(gpu, Gpu) else Gpu.preset(gpu)
         return from_table(cls, presets("profiles").get(gpu.family, {}))
 
     @classmethod
-    def ideal(cls) -> "Profile":
-        """Links at their nominal bandwidth and latency; compute as in the plain defaults."""
-        ones = {
-            f"{name}_{part}": 1.0
-            for name in LINK_CLASSES
-            for part in ("efficiency", "latency_factor")
-        }
-        return from_table(cls, ones | {"nvlink_saturation_bytes": 0.0, "nic_saturation_bytes": 0.0})
+    def ideal(cls, compute: "Profile | None" = None) -> "Profile":
+        """Links at their nominal bandwidth and latency; compute as given, or the plain defaults."""
+        ones = [
+            f"{name}_{part}" for name in LINK_CLASSES for part in ("efficiency", "latency_factor")
+        ]
+        links: dict[str, Any] = dict.fromkeys([*ones, "in_switch_efficiency"], 1.0)
+        return dataclasses.replace(
+            compute or cls(), **links, nvlink_saturation_bytes=0.0, nic_saturation_bytes=0.0
+        )
 
     def per_class(self, part: str) -> list[Any]:
         """`efficiency` or `latency_factor`, in the order of the link classes."""
         return [getattr(self, f"{name}_{part}") for name in LINK_CLASSES]
+
+    def link_factors(self, network: Network) -> Float[np.ndarray, " links"]:
+        factors = np.ones(network.links)
+        for link, name, factor in self.slow_links:
+            if link >= network.links or network.link_name(link) != name:
+                raise JaxsimError(
+                    f"the profile slows link {link}, {name}, which {network.name} does not have.",
+                    "use the network that it was fitted on, or delete its slow_links.",
+                )
+            factors[link] = factor
+        return factors
+
+    def warnings(self, gpu: str | None, needs: Iterable[str]) -> list[str]:
+        """Where a use of the profile leaves what it was fitted on."""
+        if self.evidence is None:
+            return []
+        outside = [COVERAGE[need] for need in needs if need not in self.evidence.covers]
+        outside += [f"the {gpu}"] * bool(
+            gpu and self.evidence.gpus and gpu not in self.evidence.gpus
+        )
+        return [
+            f"the profile was not fitted on {what}, so the error may be larger." for what in outside
+        ]
 
     def checked(self) -> "Profile":
         """Itself, if every parameter that is a plain number is within its physical range."""

@@ -17,11 +17,12 @@ from jaxsim.training.operators import LAYERS, Parts, by_part
 from jaxsim.training.traffic import GATHERS, INLINE, KINDS, REDUCES, REPLICATES, Alone
 
 PASSES = ("forward", "backward")
-QUANTITIES = (
-    # Seconds. A lead is the compute that hidden traffic cannot hide behind.
+# A lead is the compute that hidden traffic cannot hide behind.
+SECONDS = (
     *("nothing", *PASSES, "weights", "recompute", "optimizer", "overhead"),
     *(f"{kind}_{phase}_lead" for kind in INLINE for phase in PASSES),
-    # Bytes of buffer.
+)
+BYTES = (
     *(
         f"{kind}_{phase}_{way}"
         for kind in INLINE
@@ -30,6 +31,7 @@ QUANTITIES = (
     ),
     *("send", "tied", *GATHERS, *REDUCES, *REPLICATES),
 )
+QUANTITIES = SECONDS + BYTES
 _MESSAGES = operators.tensor_messages, operators.context_messages, operators.expert_messages
 _EVERY_PART = np.ones((1, 4))
 
@@ -49,9 +51,10 @@ class Wire(NamedTuple):
     pace: Any
     latency: Any
     saturation: Any
+    efficiency: Any  # of its algorithm
 
     def inflated(self, xp: Any, buffer: np.ndarray) -> Any:
-        return with_ramp(xp, buffer, self.saturation)
+        return with_ramp(xp, buffer, self.saturation) / self.efficiency
 
 
 def wires(xp: Any, profile: Profile, alone: Alone) -> dict[str, Wire]:
@@ -62,8 +65,9 @@ def wires(xp: Any, profile: Profile, alone: Alone) -> dict[str, Wire]:
     saturation = xp.where(
         alone.leaves_domain > 0, profile.nic_saturation_bytes, profile.nvlink_saturation_bytes
     )
+    algorithm = xp.where(alone.in_switch > 0, profile.in_switch_efficiency, 1.0)
     return {
-        kind: Wire(*(x[:, i, None] for x in (pace, latency, saturation)))
+        kind: Wire(*(x[:, i, None] for x in (pace, latency, saturation, algorithm)))
         for i, kind in enumerate(KINDS)
     }
 

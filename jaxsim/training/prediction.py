@@ -72,6 +72,15 @@ class Prediction:
         peak = 1e12 * (gpu.fp8_tflops if job.layout.dtype == "fp8" else gpu.bf16_tflops)
         return self.tokens_per_second * job.model.flops_per_token(job.seq_len) / (peak * job.gpus)
 
+    @property
+    def error(self) -> float | None:
+        """With a fitted profile: the relative error that nine in ten unseen runs stayed within."""
+        return self.profile.evidence and self.profile.evidence.error
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.profile.warnings(self.job.cluster.gpu.name, coverage(self.job))
+
     def days(self, tokens: float) -> float:
         return positive(tokens, "tokens") / self.tokens_per_second / 86400
 
@@ -82,3 +91,14 @@ class Prediction:
 def memory_of(job: Job) -> memories.Memory:
     blocks = partition(job.model.layers, job.model.dense_layers, job.layout.pp * job.layout.vpp)
     return memories.memory(Columns.of([job]), blocks, job.layout.pp, job.layout.schedule)
+
+
+def coverage(job: Job) -> list[str]:
+    """What a profile must have been fitted on to speak for this job."""
+    needs = {
+        "training": True,
+        "experts": job.model.experts,
+        "fp8": job.layout.dtype == "fp8",
+        "nodes": job.gpus > job.cluster.gpus_per_node,
+    }
+    return [name for name, needed in needs.items() if needed]

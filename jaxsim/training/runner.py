@@ -81,6 +81,7 @@ def step_time(packed: Packed, tables: Tables) -> tuple[Float[Array, ""], Int[Arr
 
 traced_step_time = jax.jit(step_time)
 _times = jax.jit(jax.vmap(step_time))
+_slopes = jax.jit(jax.vmap(jax.value_and_grad(step_time, argnums=1, has_aux=True)))
 
 
 @functools.cache
@@ -135,3 +136,10 @@ def step_times(steps: Iterable[tuple[Packed, Tables]]) -> list[float]:
     results = _in_batches(_times, steps)
     raise_if_failed([0, *(status for _, status in results)])
     return [float(seconds) for seconds, _ in results]
+
+
+def step_slopes(steps: Iterable[tuple[Packed, Tables]]) -> list[tuple[float, Tables]]:
+    """Each step's time, and its gradient by the tables."""
+    results = _in_batches(_slopes, steps)
+    raise_if_failed([0, *(status for (_, status), _ in results)])
+    return [(float(seconds), slope) for (seconds, _), slope in results]

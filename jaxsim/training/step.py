@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxsim.engine.program import TIE
 from jaxsim.engine.ties import group_max
 from jaxsim.simulation.packing import Laid, pack, padded, shape_of
 from jaxsim.simulation.routes import Bundles
@@ -97,6 +98,14 @@ class _Terms(NamedTuple):
     latency: Float[np.ndarray, "roles blocks classes"]
 
 
+class Slopes(NamedTuple):
+    """Derivatives of a step's time."""
+
+    by_amount: Float[np.ndarray, "quantities parts"]
+    by_latency_factor: Float[np.ndarray, " classes"]
+    by_slowness: Float[np.ndarray, " classes"]  # by minus the logarithm of each efficiency
+
+
 class Step:
     def __init__(self, job: Job, calls: dict[str, Parts], row: int, whole: bool = False) -> None:
         """`calls` are those of `StepCosts`, with this job in `row`. With `whole`, nothing is left out."""
@@ -113,7 +122,7 @@ class Step:
         for role in self.structure.roles:
             weight, sent, latency = portion[role.size_of], 0.0, np.zeros((job.layout.pp, 4))
             if role.flow != NONE:
-                sent, _, latency, _ = self.traffic.flows[role.flow]
+                sent, _, latency, *_ = self.traffic.flows[role.flow]
             self.calls.append(
                 weight @ calls[role.size][row] if role.size in calls else weight.sum(axis=1)
             )
@@ -142,18 +151,44 @@ class Step:
             xp.pad(table.reshape(-1), (0, self._slots - table.size)) for table in (delay, size)
         )
 
-        bundles, links = self.traffic.bundles, self.packed.graph.links
-        used = np.flatnonzero(bundles.scale)
-        efficiency = xp.asarray(profile.per_class("efficiency"))[self.network.link_class[used]]
-        capacity = (
-            (self.network.bandwidth if bandwidth is None else bandwidth)[used]
-            * efficiency
-            / bundles.scale[used]
-        )
+        capacity, bundle = self._capacities(xp, profile, bandwidth)
         if xp is not np:
             return Tables(
-                delay, size, -group_max(-capacity, xp.asarray(bundles.bundle[used]), links, -np.inf)
+                delay,
+                size,
+                -group_max(-capacity, xp.asarray(bundle), self.packed.graph.links, -np.inf),
             )
-        least: Any = np.full(links, np.inf)
-        np.minimum.at(least, bundles.bundle[used], capacity)
+        least: Any = np.full(self.packed.graph.links, np.inf)
+        np.minimum.at(least, bundle, capacity)
         return Tables(delay, size, least)
+
+    def pull_back(self, profile: Profile, tables: Tables, by_table: Tables) -> Slopes:
+        """From a gradient by the tables, those by what they were made of."""
+        terms, by_amount = self._terms, np.zeros((len(QUANTITIES), 4))
+        shape = terms.latency.shape[:2]
+        by_delay, by_size, size = (
+            np.reshape(x[: np.prod(shape)], (*shape, 1)) for x in (*by_table[:2], tables.size)
+        )
+        np.add.at(by_amount, terms.delay_quantity, (by_delay * terms.delay_weight).sum(axis=1))
+        np.add.at(by_amount, terms.size_quantity, (by_size * terms.size_weight).sum(axis=1))
+
+        capacity, bundle = self._capacities(np, profile, None)
+        tightest = capacity <= np.asarray(tables.bandwidth)[bundle] * (1 + TIE)
+        waited = (
+            -np.asarray(by_table.bandwidth)[bundle]
+            * capacity
+            * tightest
+            / np.bincount(bundle, tightest)[bundle]
+        )
+        by_class = np.bincount(self.network.link_class[self.traffic.bundles.scale > 0], waited, 4)
+        return Slopes(by_amount, (by_delay * (size > 0) * terms.latency).sum(axis=(0, 1)), by_class)
+
+    def _capacities(self, xp: Any, profile: Profile, bandwidth: Any) -> tuple[Any, np.ndarray]:
+        """What each link that is used allows its bundle, and that bundle."""
+        bundles, network = self.traffic.bundles, self.network
+        used = np.flatnonzero(bundles.scale)
+        efficiency = xp.asarray(profile.per_class("efficiency"))[network.link_class[used]]
+        nominal = (network.bandwidth if bandwidth is None else bandwidth) * profile.link_factors(
+            network
+        )
+        return nominal[used] * efficiency / bundles.scale[used], bundles.bundle[used]

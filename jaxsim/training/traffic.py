@@ -44,6 +44,7 @@ class Flow(NamedTuple):
     shares: sparse.csr_array  # [stage, link]
     latency: Float[np.ndarray, "stages classes"]  # of one call, by the class of link it is spent on
     pace: Float[np.ndarray, "stages classes"]  # seconds per byte of buffer, on the busiest link
+    in_switch: bool = False
 
 
 class Alone(NamedTuple):
@@ -52,6 +53,7 @@ class Alone(NamedTuple):
     pace: Float[np.ndarray, "*jobs kinds classes"]
     latency: Float[np.ndarray, "*jobs kinds classes"]
     leaves_domain: Float[np.ndarray, "*jobs kinds"]
+    in_switch: Float[np.ndarray, "*jobs kinds"]
 
 
 def exchanges(job: Job) -> list[Exchange]:
@@ -107,12 +109,13 @@ class Traffic:
     def __init__(self, kinds: list[str], flows: list[Flow], links: int) -> None:
         self.kinds, self.flows, self._links = tuple(kinds), flows, links
         pace, latency = np.zeros((2, len(KINDS), len(LINK_CLASSES)))
-        leaves_domain = np.zeros(len(KINDS))
+        leaves_domain, in_switch = np.zeros((2, len(KINDS)))
         for kind, flow in zip(map(KINDS.index, kinds), flows, strict=True):
             pace[kind] += flow.pace.min(axis=0)
             latency[kind] += flow.latency.min(axis=0)
             leaves_domain[kind] = leaves_domain[kind] or flow.pace[:, 1:].any()
-        self.alone = Alone(pace, latency, leaves_domain)
+            in_switch[kind] = flow.in_switch
+        self.alone = Alone(pace, latency, leaves_domain, in_switch)
 
     @functools.cached_property
     def bundles(self) -> Bundles:
@@ -138,16 +141,16 @@ class Fabric:
             bool(job.model.experts),
         )
         if key not in self._traffic:
-            found = [(each.kind, flow) for each in exchanges(job) for flow in self._flows_of(each)]
+            found = [(each.kind, flow) for each in exchanges(job) for flow in self.flows_of(each)]
             kinds, flows = [kind for kind, _ in found], [flow for _, flow in found]
             self._traffic[key] = Traffic(kinds, flows, self.network.links)
         return self._traffic[key]
 
-    def _flows_of(self, exchange: Exchange) -> list[Flow]:
+    def flows_of(self, exchange: Exchange) -> list[Flow]:
         _, groups, collective, algorithm = exchange
-        if algorithm == "ring" and collective != "all_gather":
+        if algorithm == "ring" and collective in ("all_reduce", "reduce_scatter"):
             # Round a ring, these differ only in how many times they go.
-            (once,) = self._flows_of(exchange._replace(collective="all_gather"))
+            (once,) = self.flows_of(exchange._replace(collective="all_gather"))
             times = 2 if collective == "all_reduce" else 1
             return [Flow(times * once.sent, once.shares, times * once.latency, times * once.pace)]
         key = groups.shape, groups.tobytes(), collective, algorithm
@@ -165,7 +168,9 @@ class Fabric:
                 *(phases(collective, domain[group], algorithm) for group in first), strict=True
             )
             self._flows[key] = [
-                self._flow(each, nodes, pattern, len(groups))
+                self._flow(each, nodes, pattern, len(groups))._replace(
+                    in_switch=algorithm == "in-switch"
+                )
                 for each in planned
                 if any(phase.sent for phase in each)
             ]

@@ -1,0 +1,203 @@
+"""`fit`: from measurement files to a profile."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsim.errors import JaxsimError
+from jaxsim.fitting.inputs import Measurements, Traced, read_measurements
+from jaxsim.fitting.result import Fit, FoundLink, Parameter
+from jaxsim.fitting.runs import RunTimes, with_values
+from jaxsim.fitting.slow_links import MOST_SLOW_LINKS, Suspect, next_slow_link
+from jaxsim.fitting.solver import Problem, Solution
+from jaxsim.fitting.task_times import CLASS_PARAMETERS, TaskTimes, link_parameter
+from jaxsim.formats.detect import read_workload
+from jaxsim.formats.run_table import read_given
+from jaxsim.formats.text import FilePath
+from jaxsim.network.topology import Network
+from jaxsim.simulation.jitter import MAX_JITTER, check_seed
+from jaxsim.simulation.profiles import resolve_profile
+from jaxsim.specs.profile import RANGES, Evidence, Range, SlowLink
+from jaxsim.training.api import ClusterLike, ModelLike, ProfileLike
+from jaxsim.training.memory import usable_bytes
+from jaxsim.training.prediction import memory_of
+from jaxsim.workload.graph import Workload
+
+_LINK_RANGE = Range(1e-3, 1.0, 3.0)
+_OTHER_UNIT = 300  # a run this many times off its prediction is not in seconds
+_HOPELESS = 0.5  # a median error that no profile should be made from
+_DETERMINED = 0.7  # of a parameter's prior spread
+_NO_JITTER = 1e-3
+
+
+def _check_units(problem: Problem, start: Solution) -> None:
+    if isinstance(runs := problem.sources[0], RunTimes):
+        for label, measured, error in zip(
+            runs.labels, runs.measured, start.residuals, strict=False
+        ):
+            if abs(error) > np.log(_OTHER_UNIT):
+                cause = f"step_time_s is {measured:g}, where about {measured * np.exp(error):.3g} s is expected."
+                raise JaxsimError(cause, "give every step time in seconds.", label)
+
+
+def _solve(
+    data: Measurements, per_link: bool
+) -> tuple[Problem, Solution, Solution, np.ndarray, list[Suspect]]:
+    pinned = [source for source in data.sources if isinstance(source, TaskTimes)]
+    networks = {tuple(source.simulation.network.dst.tolist()) for source in pinned}
+    if per_link and len(networks) != 1:
+        raise JaxsimError(
+            "--per-link needs task times, all from one topology.", "give those alone."
+        )
+    # A parameter that is switched off stays off, and task times say nothing about compute.
+    names = (
+        CLASS_PARAMETERS
+        if len(pinned) == len(data.sources)
+        else [name for name in RANGES if getattr(data.base, name) > 0]
+    )
+    ranges, start = (
+        {name: RANGES[name] for name in names},
+        {name: getattr(data.base, name) for name in names},
+    )
+    problem = Problem(data.sources, ranges)
+    first = problem.at(problem.centre(start))
+    _check_units(problem, first)
+    solution, suspects = problem.solve(first.point, start=first), list[Suspect]()
+    while per_link and len(suspects) < MOST_SLOW_LINKS:
+        values = problem.values(solution.point)
+        if (suspect := next_slow_link(pinned, values)) is None:
+            break
+        suspects.append(suspect)
+        for source in pinned:
+            source.slow_links.append(suspect.link)
+        name = link_parameter(suspect.link)
+        ranges[name], start[name] = _LINK_RANGE, 1.0
+        problem = Problem(data.sources, ranges)
+        solution = problem.solve(
+            problem.centre(start), start=problem.at(problem.centre(values | {name: suspect.factor}))
+        )
+    return problem, first, solution, problem.centre(start), suspects
+
+
+def _jitter(problem: Problem, solution: Solution) -> float | None:
+    """The scatter that is left in the times of single transfers."""
+    pinned = np.concatenate(
+        [[isinstance(s, TaskTimes)] * len(s.measured) for s in problem.sources]
+    ).astype(bool)
+    if not pinned.any():
+        return None
+    scatter = float(np.std(solution.residuals[pinned]))
+    return min(scatter, MAX_JITTER) * (scatter > _NO_JITTER)
+
+
+def fit(
+    files: FilePath | Sequence[FilePath],
+    *,
+    profile: ProfileLike = None,
+    model: ModelLike | None = None,
+    cluster: ClusterLike | None = None,
+    gpu: str | None = None,
+    collective: str | None = None,
+    workload: Workload | FilePath | None = None,
+    network: Network | FilePath | Sequence[Network | FilePath] = (),
+    mapping: FilePath | Mapping[int, int] | None = None,
+    placement: FilePath | Mapping[int, int] | Sequence[int] | None = None,
+    routing: str = "equal-split",
+    seed: int = 0,
+    per_link: bool = False,
+    **values: Any,
+) -> Fit:
+    """Fit a profile to tables of runs, nccl-tests logs and task times, alone or together.
+
+    `profile` is where to start. `model`, `cluster` and `values` (sizes and layout settings) fill in
+    what a table leaves out, and `collective` what a log does. Task times need their `workload` and
+    one `network` per file. With `per_link`, links that are slower than their class are found too.
+    """
+    if workload is not None and not isinstance(workload, Workload):
+        workload = read_workload(workload, mapping=mapping)
+    networks = [network] if isinstance(network, Network | str | os.PathLike) else network
+    traced = Traced(
+        workload, networks, {"placement": placement, "routing": routing, "seed": check_seed(seed)}
+    )
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    data = read_measurements(
+        paths, read_given(model, cluster, gpu, values), traced, collective, resolve_profile(profile)
+    )
+
+    problem, first, solution, centre, suspects = _solve(data, per_link)
+    if (typical := np.median(np.abs(np.expm1(solution.residuals)))) > _HOPELESS:
+        worst = [label for source in data.sources for label in source.labels][
+            np.abs(solution.residuals).argmax()
+        ]
+        cause = f"the fit did not converge: within physical bounds, half the rows stay over {typical:.0%} off, most of all {worst}."
+        raise JaxsimError(cause, "check the units and settings. No profile was written.")
+    held_out, spread = (
+        problem.cross_validated(solution, centre, seed),
+        problem.uncertainty(solution),
+    )
+    before, after = problem.values(centre), problem.values(solution.point)
+    parameters = {
+        name: Parameter(
+            before[name],
+            after[name],
+            float(deviation),
+            bool(deviation < _DETERMINED * RANGES[name].spread),
+        )
+        for name, deviation in zip(problem.names, spread, strict=True)
+        if name in RANGES
+    }
+    # Taking logarithms and back can leave a value a hair outside its range.
+    bounded = {name: float(np.clip(after[name], *RANGES[name][:2])) for name in parameters}
+
+    slow, found = list(data.base.slow_links), []
+    for link, _, alike in suspects:
+        net = next(s for s in data.sources if isinstance(s, TaskTimes)).simulation.network
+        factor, nominal = (
+            after[link_parameter(link)] * data.base.link_factors(net)[link],
+            float(net.bandwidth[link]),
+        )
+        slow.append(SlowLink(link, net.link_name(link), float(factor)))
+        found.append(
+            FoundLink(
+                net.link_name(link),
+                float(factor * nominal),
+                nominal,
+                [net.link_name(other) for other in alike if other != link],
+            )
+        )
+    jitter = _jitter(problem, solution)
+    evidence = Evidence(
+        float(np.quantile(np.abs(np.expm1(held_out)), 0.9)),
+        len(held_out),
+        tuple(data.gpus),
+        tuple(data.covers),
+    )
+    fitted = dataclasses.replace(
+        with_values(data.base, bounded),
+        jitter=data.base.jitter if jitter is None else jitter,
+        slow_links=tuple(slow),
+        evidence=evidence,
+    )
+    right = sum(
+        bool(memory_of(run.job).peak[0] <= usable_bytes(run.job.cluster.gpu)) == finished
+        for run, finished in data.runs
+        if run.job
+    )
+    seconds = (
+        problem.measured * np.exp(errors)
+        for errors in (first.residuals, solution.residuals, held_out)
+    )
+    labels = [label for source in data.sources for label in source.labels]
+    return Fit(
+        fitted,
+        parameters,
+        found,
+        labels,
+        problem.measured,
+        *seconds,
+        fits_right=(right, len(data.runs)),
+        notes=data.notes,
+    )

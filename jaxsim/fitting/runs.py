@@ -1,0 +1,118 @@
+"""Step times of training runs, as something to fit."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsim.errors import JaxsimError
+from jaxsim.fitting.solver import Values
+from jaxsim.formats.run_table import Given, measured_seconds
+from jaxsim.formats.tables import Table
+from jaxsim.searching.runs import Run, read_runs
+from jaxsim.specs.job import Job
+from jaxsim.specs.profile import RANGES, Profile
+from jaxsim.training.columns import Columns
+from jaxsim.training.costs import BYTES, QUANTITIES, step_costs
+from jaxsim.training.runner import step_slopes
+from jaxsim.training.step import Slopes, Step
+from jaxsim.training.timing import alone_of
+
+_IS_BYTES = np.isin(QUANTITIES, BYTES)[None, :, None]
+_STRAY_ROWS = 0.01  # of a table, that may be unusable without stopping the fit
+
+
+def with_values(profile: Profile, values: Values) -> Profile:
+    return dataclasses.replace(
+        profile, **{name: value for name, value in values.items() if name in RANGES}
+    )
+
+
+class Measured(NamedTuple):
+    finished: list[tuple[Run, float]]
+    out_of_memory: list[Run]
+    left_out: list[Run]
+
+
+def measured_runs(table: Table, given: Given, profile: Profile | None) -> Measured:
+    if "step_time_s" not in table.columns:
+        raise JaxsimError(
+            "the column step_time_s is missing.",
+            "add each run's seconds per step.",
+            table.path,
+            table.header_line,
+        )
+    found = Measured([], [], [])
+    for run in read_runs(table, given, profile):
+        try:
+            seconds = measured_seconds(run.row)
+        except JaxsimError as error:
+            raise error.at(table.path, run.row.line) from None
+        if seconds is None:
+            found.out_of_memory.append(run)
+        elif run.job is None:
+            found.left_out.append(run)
+        else:
+            found.finished.append((run, seconds))
+    if len(found.left_out) > _STRAY_ROWS * len(found.finished) and (
+        problem := found.left_out[0].problem
+    ):
+        raise problem
+    if not found.finished:
+        raise JaxsimError(
+            "no row can be fitted: every run is out of memory.",
+            "add runs that finished.",
+            table.path,
+            table.rows[0].line,
+        )
+    return found
+
+
+class _State(NamedTuple):
+    seconds: Float[np.ndarray, " rows"]
+    slopes: Slopes  # with a leading axis of rows
+    efficiency: Float[np.ndarray, " classes"]
+
+
+class RunTimes:
+    noise_floor = 0.01
+
+    def __init__(
+        self, jobs: list[Job], seconds: list[float], labels: list[str], base: Profile
+    ) -> None:
+        self.jobs, self.measured, self.labels, self._base = jobs, np.array(seconds), labels, base
+        self._columns, self._alone = Columns.of(jobs), alone_of(jobs)
+        calls = step_costs(np, base, self._columns, self._alone).calls
+        self._steps = [Step(job, calls, row) for row, job in enumerate(jobs)]
+
+    def linearise(self, values: Values) -> _State:
+        profile = with_values(self._base, values)
+        amounts = step_costs(np, profile, self._columns, self._alone).stacked(np)
+        ready = [
+            (step.packed, step.tables(np, own, profile))
+            for step, own in zip(self._steps, amounts, strict=True)
+        ]
+        seconds, by_table = zip(*step_slopes(ready), strict=True)
+        slopes = [
+            step.pull_back(profile, tables, slope)
+            for step, (_, tables), slope in zip(self._steps, ready, by_table, strict=True)
+        ]
+        stacked: Any = map(np.array, zip(*slopes, strict=True))
+        return _State(
+            np.array(seconds), Slopes(*stacked), np.array(profile.per_class("efficiency"))
+        )
+
+    def predict(self, values: Values, state: _State) -> Float[Array, " rows"]:
+        # A step's time is homogeneous in its costs, so it is the sum of each times its slope.
+        profile, (by_amount, by_latency_factor, by_slowness) = (
+            with_values(self._base, values),
+            state.slopes,
+        )
+        terms = by_amount * step_costs(jnp, profile, self._columns, self._alone).stacked(jnp)
+        moving, waited = (terms * _IS_BYTES).sum(axis=(1, 2)), by_slowness.sum(axis=1)
+        slower = by_slowness @ (state.efficiency / jnp.asarray(profile.per_class("efficiency")) - 1)
+        slower /= jnp.where(waited != 0, waited, 1)
+        latency = by_latency_factor @ jnp.asarray(profile.per_class("latency_factor"))
+        return jnp.maximum(terms.sum(axis=(1, 2)) + moving * slower + latency, 1e-3 * state.seconds)

@@ -1,0 +1,180 @@
+"""Bounded, robust least squares over the logarithms of parameters.
+
+A time is piecewise linear in the engine's costs, so each round asks the engine for its derivatives
+once, and Levenberg-Marquardt then works on the model that they give, which is cheap. The loss is
+Student's t, by reweighting, with each source's scale taken from its own residuals. A normal prior
+pulls each parameter towards its starting value.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix as optx
+from jaxtyping import Array, Float
+
+from jaxsim.errors import JaxsimError
+from jaxsim.specs.profile import Range
+
+Values = dict[str, Any]
+
+MOST_ROUNDS = 30
+_REWEIGHTINGS = 4
+_TAIL = 4.0  # degrees of freedom of Student's t
+_WALL = 1e4  # stiffness of the penalty beyond a bound
+_SETTLED = 2e-3  # a round that moves the logarithms of the predictions by less is the last
+_FOLDS = 5
+
+
+class Source(Protocol):
+    """Measured times, and how to predict them."""
+
+    labels: list[str]
+    measured: Float[np.ndarray, " rows"]
+    noise_floor: float  # the least relative error that such a measurement is believed to have
+
+    def linearise(self, values: Values) -> Any:
+        """Run the engine. Returns what `predict` needs to be exact at `values`, and close nearby."""
+        ...
+
+    def predict(self, values: Values, state: Any) -> Float[Array, " rows"]: ...
+
+
+class Solution(NamedTuple):
+    point: Float[np.ndarray, " parameters"]  # logarithms
+    states: list[Any]
+    residuals: Float[np.ndarray, " rows"]  # log(predicted / measured), for unfitted rows too
+    weights: Float[np.ndarray, " rows"]  # one over each row's variance
+
+
+class Problem:
+    """Compiled once. Which rows are fitted, and from where, can change from fit to fit."""
+
+    def __init__(self, sources: Sequence[Source], ranges: dict[str, Range]) -> None:
+        self.sources, self.names = sources, list(ranges)
+        low, high, self._spread = np.array(list(ranges.values())).T
+        self._low, self._high = np.log(np.maximum(low, 1e-12 * high)), np.log(high)
+        self._source = np.repeat(
+            np.arange(len(sources)), [len(source.measured) for source in sources]
+        )
+        self.measured = np.concatenate([source.measured for source in sources])
+        self._residuals = jax.jit(self._log_errors)
+        self._jacobian = jax.jit(jax.jacfwd(self._log_errors))
+        self._descend = jax.jit(self._least_squares)
+
+    def values(self, point: Any) -> Values:
+        return dict(
+            zip(
+                self.names,
+                (np.exp(point).tolist() if isinstance(point, np.ndarray) else jnp.exp(point)),
+                strict=True,
+            )
+        )
+
+    def _log_errors(self, point: Array, states: list[Any]) -> Array:
+        values = self.values(point)
+        each = [
+            source.predict(values, state)
+            for source, state in zip(self.sources, states, strict=True)
+        ]
+        return jnp.log(jnp.concatenate(each) / self.measured)
+
+    def _least_squares(
+        self, point: Array, states: list[Any], weights: Array, centre: Array
+    ) -> Array:
+        def everything(point: Array, _: None) -> Array:
+            outside = jnp.maximum(point - self._high, 0) + jnp.maximum(self._low - point, 0)
+            pulls = (point - centre) / self._spread
+            return jnp.concatenate(
+                [jnp.sqrt(weights) * self._log_errors(point, states), pulls, _WALL * outside]
+            )
+
+        solver = optx.LevenbergMarquardt(rtol=1e-6, atol=1e-6)
+        return optx.least_squares(everything, solver, point, max_steps=200, throw=False).value
+
+    def at(self, point: np.ndarray) -> Solution:
+        with jax.enable_x64(True):
+            states = [source.linearise(self.values(point)) for source in self.sources]
+            residuals = np.asarray(self._residuals(point, states))
+        return Solution(point, states, residuals, np.zeros_like(residuals))
+
+    def centre(self, start: Values) -> np.ndarray:
+        return np.log([max(start[name], 1e-300) for name in self.names]).clip(self._low, self._high)
+
+    def _scales(self, residuals: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        scales = np.ones(len(rows))
+        for index, source in enumerate(self.sources):
+            if (own := (self._source == index) & (rows > 0)).any():
+                # Fitting shrinks residuals, the more so the fewer the rows.
+                shrunk = 1.48 * np.median(np.abs(residuals[own])) * (1 + 6 / own.sum())
+                scales[own] = max(shrunk, source.noise_floor)
+        return scales
+
+    def _refine(self, near: Solution, rows: np.ndarray, centre: np.ndarray) -> Solution:
+        """The best point on the model that holds near a solution."""
+        point, states, residuals, weights = near
+        with jax.enable_x64(True):
+            for _ in range(_REWEIGHTINGS):
+                weights = (
+                    rows * (_TAIL + 1) / (_TAIL * self._scales(residuals, rows) ** 2 + residuals**2)
+                )
+                point = np.asarray(self._descend(point, states, weights, centre)).clip(
+                    self._low, self._high
+                )
+                residuals = np.asarray(self._residuals(point, states))
+        return Solution(point, states, residuals, weights)
+
+    def _loss(
+        self, solution: Solution, rows: np.ndarray, scales: np.ndarray, centre: np.ndarray
+    ) -> float:
+        misfit = (_TAIL + 1) * np.log1p((solution.residuals / scales) ** 2 / _TAIL)
+        return rows @ misfit + (((solution.point - centre) / self._spread) ** 2).sum()
+
+    def solve(
+        self, centre: np.ndarray, rows: np.ndarray | None = None, start: Solution | None = None
+    ) -> Solution:
+        """`rows` weighs each row; one of weight 0 is predicted but not fitted."""
+        rows = np.ones(len(self.measured)) if rows is None else rows
+        current = start or self.at(centre)
+        for _ in range(MOST_ROUNDS):
+            proposal = self._refine(current, rows, centre)
+            if not np.isfinite(proposal.residuals).all():
+                break
+            scales, moved = self._scales(current.residuals, rows), 0.0
+            loss = self._loss(current, rows, scales, centre)
+            # The model holds only up to the next change of critical path or bottleneck.
+            for fraction in 1.0, 0.4, 0.1:
+                trial = self.at(current.point + fraction * (proposal.point - current.point))
+                if self._loss(trial, rows, scales, centre) < loss:
+                    moved = np.average(np.abs(trial.residuals - current.residuals), weights=rows)
+                    current = trial
+                    break
+            if moved < min(_SETTLED, scales[rows > 0].min() / 10):
+                return current._replace(weights=proposal.weights)
+        raise JaxsimError(
+            "the fit did not converge, so no profile was written.",
+            "check the measurements for wrong units or settings.",
+        )
+
+    def cross_validated(
+        self, solution: Solution, centre: np.ndarray, seed: int
+    ) -> Float[np.ndarray, " rows"]:
+        """Each row's residual from a fit that left it out."""
+        count = len(self.measured)
+        fold, held_out = np.random.default_rng(seed).permutation(count) % _FOLDS, np.zeros(count)
+        for index in range(min(_FOLDS, count)):
+            held_out[fold == index] = self._refine(
+                solution, 1.0 * (fold != index), centre
+            ).residuals[fold == index]
+        return held_out
+
+    def uncertainty(self, solution: Solution) -> Float[np.ndarray, " parameters"]:
+        """Standard deviations of the logarithms, from the curvature at the solution."""
+        with jax.enable_x64(True):
+            jacobian = np.asarray(self._jacobian(solution.point, solution.states))
+        curvature = jacobian.T @ (solution.weights[:, None] * jacobian) + np.diag(
+            self._spread**-2.0
+        )
+        return np.sqrt(np.diag(np.linalg.inv(curvature)))

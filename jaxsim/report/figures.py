@@ -1,0 +1,37 @@
+"""Figures. They use no window and no global state of matplotlib."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxsim.errors import one_of
+from jaxsim.formats.output import written_whole
+from jaxsim.formats.text import FilePath
+
+
+def image_format(path: FilePath) -> str:
+    return one_of(Path(path).suffix.lstrip("."), ("png", "svg", "pdf"), "kind of image")
+
+
+def predicted_against_measured(series: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
+    """Each series is (measured, predicted), in seconds."""
+    figure = Figure(figsize=(6.5, 6), dpi=120, layout="constrained")
+    axes = figure.add_subplot(
+        xscale="log", yscale="log", xlabel="measured (s)", ylabel="predicted (s)"
+    )
+    everything = np.concatenate([times for pair in series.values() for times in pair])
+    ends = np.array([everything.min() / 1.3, everything.max() * 1.3])
+    axes.fill_between(ends, 0.9 * ends, 1.1 * ends, color="0.88", label="within 10%")
+    axes.plot(ends, ends, color="0.5", linewidth=0.6)
+    for name, (measured, predicted) in series.items():
+        axes.scatter(measured, predicted, s=12, alpha=0.7, linewidths=0, label=name)
+    axes.set(xlim=ends, ylim=ends)
+    axes.legend(loc="upper left", frameon=False, fontsize="small")
+    return figure
+
+
+def save(figure: Figure, path: FilePath) -> None:
+    with written_whole(path, binary=True) as file:
+        figure.savefig(file, format=image_format(path))

@@ -1,0 +1,107 @@
+"""The output of `jaxsim fit`."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxsim.errors import printable
+from jaxsim.fitting.result import Fit
+from jaxsim.report.text import counted, paragraphs, remarks, table
+from jaxsim.units import format_bandwidth, format_time
+
+_WORST = 5
+
+
+def _worst(fit: Fit) -> list[int]:
+    return np.argsort(-np.abs(np.log(fit.predicted / fit.measured)), kind="stable")[
+        :_WORST
+    ].tolist()
+
+
+def as_json(fit: Fit) -> dict[str, Any]:
+    return {
+        "parameters": {name: parameter._asdict() for name, parameter in fit.parameters.items()},
+        "error_before": fit.error_before,
+        "error_after": fit.error_after,
+        "error_cross_validated": fit.error_cross_validated,
+        "rows": len(fit.measured),
+        "jitter": fit.profile.jitter,
+        "slow_links": [
+            {
+                "name": name,
+                "bandwidth_bytes_per_s": bandwidth,
+                "of_nominal": bandwidth / nominal,
+                "indistinguishable": others,
+            }
+            for name, bandwidth, nominal, others in fit.slow_links
+        ],
+        "worst": [
+            {
+                "row": fit.labels[row],
+                "measured_s": fit.measured[row],
+                "predicted_s": fit.predicted[row],
+            }
+            for row in _worst(fit)
+        ],
+        "fits_right": fit.fits_right[0] / fit.fits_right[1] if fit.fits_right[1] else None,
+        "notes": fit.notes,
+    }
+
+
+def _slow_links(fit: Fit, sought: bool) -> list[str]:
+    texts = [
+        f"{name} runs at {format_bandwidth(bandwidth)}, {bandwidth / nominal:.1%} of its nominal bandwidth."
+        + (
+            f" These carry the same transfers and cannot be told apart from it: {', '.join(others)}."
+            if others
+            else ""
+        )
+        for name, bandwidth, nominal, others in fit.slow_links
+    ]
+    return remarks("Slow link", texts or ["none was found."] * sought)
+
+
+def as_text(fit: Fit, out: str | None, per_link: bool) -> str:
+    facts = [
+        (
+            "Mean error",
+            f"{fit.error_before:.1%} before, {fit.error_after:.1%} after, {fit.error_cross_validated:.1%} cross-validated",
+        ),
+        ("Fitted", counted(len(fit.measured), "measurement")),
+        *[("Jitter", f"{fit.profile.jitter:.1%} is left in the times of single transfers")]
+        * bool(fit.profile.jitter),
+        *[("Memory", "whether it fits is right for {:,} of {:,} runs".format(*fit.fits_right))]
+        * bool(fit.fits_right[1]),
+        (
+            "Profile",
+            f"written to {printable(out)}" if out else "not saved: give --out PROFILE.toml",
+        ),
+    ]
+    parameters = [
+        (
+            name,
+            f"{before:.3g}",
+            f"{after:.3g}",
+            f"+/- {uncertainty:.1%}",
+            "" if determined else "not determined by these data",
+        )
+        for name, (before, after, uncertainty, determined) in sorted(
+            fit.parameters.items(), key=lambda item: not item[1].determined
+        )
+    ]
+    worst = [
+        (
+            fit.labels[row],
+            format_time(fit.measured[row]),
+            format_time(fit.predicted[row]),
+            f"{fit.predicted[row] / fit.measured[row] - 1:+.1%}",
+        )
+        for row in _worst(fit)
+    ]
+    return paragraphs(
+        table(facts, "<<"),
+        _slow_links(fit, per_link),
+        table([("Parameter", "before", "after", "", ""), *parameters], "<>>><"),
+        table([("Worst rows", "measured", "predicted", "error"), *worst], "<>>>"),
+        remarks("Note", fit.notes),
+    )
