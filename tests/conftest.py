@@ -1,9 +1,13 @@
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import pytest
 from hypothesis import settings
+
+from jaxsim.cli.main import main
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -43,3 +47,18 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs `jaxsim ...` in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jaxsim", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=printed.out, err=printed.err)
+
+    return command

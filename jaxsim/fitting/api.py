@@ -12,15 +12,15 @@ from jaxsim.fitting.inputs import Measurements, Traced, read_measurements
 from jaxsim.fitting.result import Fit, FoundLink, Parameter
 from jaxsim.fitting.runs import RunTimes, with_values
 from jaxsim.fitting.slow_links import MOST_SLOW_LINKS, Suspect, next_slow_link
-from jaxsim.fitting.solver import Problem, Solution
-from jaxsim.fitting.task_times import CLASS_PARAMETERS, TaskTimes, link_parameter
+from jaxsim.fitting.solver import Problem, Solution, Values
+from jaxsim.fitting.task_times import CLASS_PARAMETERS, TaskTimes, jitter_left, link_parameter
 from jaxsim.formats.detect import read_workload
 from jaxsim.formats.run_table import read_given
 from jaxsim.formats.text import FilePath
 from jaxsim.network.topology import Network
-from jaxsim.simulation.jitter import MAX_JITTER, check_seed
+from jaxsim.simulation.jitter import check_seed
 from jaxsim.simulation.profiles import resolve_profile
-from jaxsim.specs.profile import RANGES, Evidence, Range, SlowLink
+from jaxsim.specs.profile import RANGES, Evidence, Profile, Range, SlowLink
 from jaxsim.training.api import ClusterLike, ModelLike, ProfileLike
 from jaxsim.training.memory import usable_bytes
 from jaxsim.training.prediction import memory_of
@@ -30,7 +30,6 @@ _LINK_RANGE = Range(1e-3, 1.0, 3.0)
 _OTHER_UNIT = 300  # a run this many times off its prediction is not in seconds
 _HOPELESS = 0.5  # a median error that no profile should be made from
 _DETERMINED = 0.7  # of a parameter's prior spread
-_NO_JITTER = 1e-3
 
 
 def _check_units(problem: Problem, start: Solution) -> None:
@@ -82,15 +81,27 @@ def _solve(
     return problem, first, solution, problem.centre(start), suspects
 
 
-def _jitter(problem: Problem, solution: Solution) -> float | None:
-    """The scatter that is left in the times of single transfers."""
-    pinned = np.concatenate(
-        [[isinstance(s, TaskTimes)] * len(s.measured) for s in problem.sources]
-    ).astype(bool)
-    if not pinned.any():
-        return None
-    scatter = float(np.std(solution.residuals[pinned]))
-    return min(scatter, MAX_JITTER) * (scatter > _NO_JITTER)
+def _with_links_and_jitter(
+    data: Measurements,
+    profile: Profile,
+    values: Values,
+    suspects: list[Suspect],
+    residuals: np.ndarray,
+    seed: int,
+) -> tuple[Profile, list[FoundLink]]:
+    pinned = [source for source in data.sources if isinstance(source, TaskTimes)]
+    if not pinned:
+        return profile, []
+    network, slow, found = pinned[0].simulation.network, list(profile.slow_links), []
+    for link, _, alike in suspects:
+        factor = float(values[link_parameter(link)] * profile.link_factors(network)[link])
+        name, nominal = network.link_name(link), float(network.bandwidth[link])
+        slow.append(SlowLink(link, name, factor))
+        others = [network.link_name(other) for other in alike if other != link]
+        found.append(FoundLink(name, factor * nominal, nominal, others))
+    profile = dataclasses.replace(profile, slow_links=tuple(slow))
+    own = residuals[-sum(len(source.measured) for source in pinned) :]  # task times come last
+    return dataclasses.replace(profile, jitter=jitter_left(pinned, own, profile, seed)), found
 
 
 def fit(
@@ -149,38 +160,16 @@ def fit(
         for name, deviation in zip(problem.names, spread, strict=True)
         if name in RANGES
     }
-    # Taking logarithms and back can leave a value a hair outside its range.
-    bounded = {name: float(np.clip(after[name], *RANGES[name][:2])) for name in parameters}
-
-    slow, found = list(data.base.slow_links), []
-    for link, _, alike in suspects:
-        net = next(s for s in data.sources if isinstance(s, TaskTimes)).simulation.network
-        factor, nominal = (
-            after[link_parameter(link)] * data.base.link_factors(net)[link],
-            float(net.bandwidth[link]),
-        )
-        slow.append(SlowLink(link, net.link_name(link), float(factor)))
-        found.append(
-            FoundLink(
-                net.link_name(link),
-                float(factor * nominal),
-                nominal,
-                [net.link_name(other) for other in alike if other != link],
-            )
-        )
-    jitter = _jitter(problem, solution)
+    fitted, found = _with_links_and_jitter(
+        data, with_values(data.base, after), after, suspects, solution.residuals, seed
+    )
     evidence = Evidence(
         float(np.quantile(np.abs(np.expm1(held_out)), 0.9)),
         len(held_out),
         tuple(data.gpus),
         tuple(data.covers),
     )
-    fitted = dataclasses.replace(
-        with_values(data.base, bounded),
-        jitter=data.base.jitter if jitter is None else jitter,
-        slow_links=tuple(slow),
-        evidence=evidence,
-    )
+    fitted = dataclasses.replace(fitted, evidence=evidence)
     right = sum(
         bool(memory_of(run.job).peak[0] <= usable_bytes(run.job.cluster.gpu)) == finished
         for run, finished in data.runs

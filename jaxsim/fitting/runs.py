@@ -1,5 +1,6 @@
 """Step times of training runs, as something to fit."""
 
+import copy
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -16,11 +17,12 @@ from jaxsim.specs.job import Job
 from jaxsim.specs.profile import RANGES, Profile
 from jaxsim.training.columns import Columns
 from jaxsim.training.costs import BYTES, QUANTITIES, step_costs
-from jaxsim.training.runner import step_slopes
+from jaxsim.training.runner import step_slopes, step_times
 from jaxsim.training.step import Slopes, Step
 from jaxsim.training.timing import alone_of
 
 _IS_BYTES = np.isin(QUANTITIES, BYTES)[None, :, None]
+_DRIFT = 2e-3  # between the engine's time and the slopes', at which they are taken again
 _STRAY_ROWS = 0.01  # of a table, that may be unusable without stopping the fit
 
 
@@ -71,9 +73,21 @@ def measured_runs(table: Table, given: Given, profile: Profile | None) -> Measur
 
 
 class _State(NamedTuple):
-    seconds: Float[np.ndarray, " rows"]
     slopes: Slopes  # with a leading axis of rows
-    efficiency: Float[np.ndarray, " classes"]
+    efficiency: Float[np.ndarray, "rows classes"]  # at which they were taken
+    correction: Float[np.ndarray, " rows"]  # the engine's time, over what the slopes give
+
+
+def _from_slopes(xp: Any, profile: Profile, amounts: Any, state: _State) -> Any:
+    """A step's time is homogeneous in its costs, so it is the sum of each times its slope."""
+    by_amount, by_latency_factor, by_slowness = state.slopes
+    terms, waited = by_amount * amounts, by_slowness.sum(axis=1)
+    slower = (
+        by_slowness * (state.efficiency / xp.asarray(profile.per_class("efficiency"))[None] - 1)
+    ).sum(axis=1)
+    moving = (terms * _IS_BYTES).sum(axis=(1, 2)) / xp.where(waited != 0, waited, 1)
+    latency = by_latency_factor @ xp.asarray(profile.per_class("latency_factor"))
+    return terms.sum(axis=(1, 2)) + moving * slower + latency
 
 
 class RunTimes:
@@ -86,33 +100,37 @@ class RunTimes:
         self._columns, self._alone = Columns.of(jobs), alone_of(jobs)
         calls = step_costs(np, base, self._columns, self._alone).calls
         self._steps = [Step(job, calls, row) for row, job in enumerate(jobs)]
+        rows = len(jobs)
+        nothing = Slopes(
+            np.zeros((rows, len(QUANTITIES), 4)), np.zeros((rows, 4)), np.zeros((rows, 4))
+        )
+        self._known = _State(nothing, np.ones((rows, 4)), np.ones(rows))
 
     def linearise(self, values: Values) -> _State:
-        profile = with_values(self._base, values)
+        profile, known = with_values(self._base, values), self._known
         amounts = step_costs(np, profile, self._columns, self._alone).stacked(np)
         ready = [
             (step.packed, step.tables(np, own, profile))
             for step, own in zip(self._steps, amounts, strict=True)
         ]
-        seconds, by_table = zip(*step_slopes(ready), strict=True)
-        slopes = [
-            step.pull_back(profile, tables, slope)
-            for step, (_, tables), slope in zip(self._steps, ready, by_table, strict=True)
-        ]
-        stacked: Any = map(np.array, zip(*slopes, strict=True))
-        return _State(
-            np.array(seconds), Slopes(*stacked), np.array(profile.per_class("efficiency"))
+        seconds = np.array(step_times(ready))
+        # Slopes cost many runs, and hold for as long as a step keeps its critical path.
+        stale = np.flatnonzero(
+            np.abs(_from_slopes(np, profile, amounts, known) / seconds - 1) > _DRIFT
+        )
+        for row, (_, by_table) in zip(stale, step_slopes(ready[row] for row in stale), strict=True):
+            for column, slope in zip(
+                known.slopes,
+                self._steps[row].pull_back(profile, ready[row][1], by_table),
+                strict=True,
+            ):
+                column[row] = slope
+        known.efficiency[stale] = profile.per_class("efficiency")
+        return copy.deepcopy(known)._replace(
+            correction=seconds / _from_slopes(np, profile, amounts, known)
         )
 
     def predict(self, values: Values, state: _State) -> Float[Array, " rows"]:
-        # A step's time is homogeneous in its costs, so it is the sum of each times its slope.
-        profile, (by_amount, by_latency_factor, by_slowness) = (
-            with_values(self._base, values),
-            state.slopes,
-        )
-        terms = by_amount * step_costs(jnp, profile, self._columns, self._alone).stacked(jnp)
-        moving, waited = (terms * _IS_BYTES).sum(axis=(1, 2)), by_slowness.sum(axis=1)
-        slower = by_slowness @ (state.efficiency / jnp.asarray(profile.per_class("efficiency")) - 1)
-        slower /= jnp.where(waited != 0, waited, 1)
-        latency = by_latency_factor @ jnp.asarray(profile.per_class("latency_factor"))
-        return jnp.maximum(terms.sum(axis=(1, 2)) + moving * slower + latency, 1e-3 * state.seconds)
+        profile = with_values(self._base, values)
+        amounts = step_costs(jnp, profile, self._columns, self._alone).stacked(jnp)
+        return jnp.maximum(_from_slopes(jnp, profile, amounts, state) * state.correction, 1e-9)

@@ -37,11 +37,8 @@ def next_slow_link(sources: list[TaskTimes], values: Values) -> Suspect | None:
 
     def errors(trials: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True):
-            each = [
-                np.log(s.measured) - jax.vmap(s.log_seconds, (None, 0))(classes, trials)
-                for s in sources
-            ]
-        return np.concatenate([np.asarray(part) for part in each], axis=1)
+            each = [jax.vmap(s.log_seconds, (None, 0))(classes, trials) for s in sources]
+        return np.log(np.concatenate([s.measured for s in sources])) - np.concatenate(each, axis=1)
 
     routes = [(source.simulation.routes, source.rows) for source in sources]
     shares = sparse.csr_array(

@@ -21,8 +21,9 @@ from jaxsim.specs.profile import Range
 Values = dict[str, Any]
 
 MOST_ROUNDS = 30
-_REWEIGHTINGS = 4
+_REWEIGHTINGS = 3
 _TAIL = 4.0  # degrees of freedom of Student's t
+_WIDEST_SCALE = 0.1  # a larger scatter is misfit, and must not hand the fit to the prior
 _WALL = 1e4  # stiffness of the penalty beyond a bound
 _SETTLED = 2e-3  # a round that moves the logarithms of the predictions by less is the last
 _FOLDS = 5
@@ -55,6 +56,7 @@ class Problem:
     def __init__(self, sources: Sequence[Source], ranges: dict[str, Range]) -> None:
         self.sources, self.names = sources, list(ranges)
         low, high, self._spread = np.array(list(ranges.values())).T
+        self._bounds = low, high
         self._low, self._high = np.log(np.maximum(low, 1e-12 * high)), np.log(high)
         self._source = np.repeat(
             np.arange(len(sources)), [len(source.measured) for source in sources]
@@ -65,13 +67,10 @@ class Problem:
         self._descend = jax.jit(self._least_squares)
 
     def values(self, point: Any) -> Values:
-        return dict(
-            zip(
-                self.names,
-                (np.exp(point).tolist() if isinstance(point, np.ndarray) else jnp.exp(point)),
-                strict=True,
-            )
-        )
+        if not isinstance(point, np.ndarray):
+            return dict(zip(self.names, jnp.exp(point), strict=True))
+        # Taking a logarithm and back can leave a value a hair outside its range.
+        return dict(zip(self.names, np.exp(point).clip(*self._bounds).tolist(), strict=True))
 
     def _log_errors(self, point: Array, states: list[Any]) -> Array:
         values = self.values(point)
@@ -91,8 +90,8 @@ class Problem:
                 [jnp.sqrt(weights) * self._log_errors(point, states), pulls, _WALL * outside]
             )
 
-        solver = optx.LevenbergMarquardt(rtol=1e-6, atol=1e-6)
-        return optx.least_squares(everything, solver, point, max_steps=200, throw=False).value
+        solver = optx.LevenbergMarquardt(rtol=1e-4, atol=1e-4)
+        return optx.least_squares(everything, solver, point, max_steps=25, throw=False).value
 
     def at(self, point: np.ndarray) -> Solution:
         with jax.enable_x64(True):
@@ -109,7 +108,7 @@ class Problem:
             if (own := (self._source == index) & (rows > 0)).any():
                 # Fitting shrinks residuals, the more so the fewer the rows.
                 shrunk = 1.48 * np.median(np.abs(residuals[own])) * (1 + 6 / own.sum())
-                scales[own] = max(shrunk, source.noise_floor)
+                scales[own] = np.clip(shrunk, source.noise_floor, _WIDEST_SCALE)
         return scales
 
     def _refine(self, near: Solution, rows: np.ndarray, centre: np.ndarray) -> Solution:
@@ -145,7 +144,7 @@ class Problem:
             scales, moved = self._scales(current.residuals, rows), 0.0
             loss = self._loss(current, rows, scales, centre)
             # The model holds only up to the next change of critical path or bottleneck.
-            for fraction in 1.0, 0.4, 0.1:
+            for fraction in 1.0, 0.3:
                 trial = self.at(current.point + fraction * (proposal.point - current.point))
                 if self._loss(trial, rows, scales, centre) < loss:
                     moved = np.average(np.abs(trial.residuals - current.residuals), weights=rows)

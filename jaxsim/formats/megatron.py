@@ -27,6 +27,9 @@ def launch_flags(job: Job) -> list[str]:
         "--cp-comm-type a2a": layout.cp > 1 and layout.cp_kind == "all_to_all",
         f"--expert-model-parallel-size {layout.ep}": experts,
         f"--expert-tensor-parallel-size {job.expert_tp}": experts,
+        "--moe-token-dispatcher-type alltoall": experts and layout.dispatcher == "all_to_all",
+        "--moe-token-dispatcher-type flex --moe-enable-deepep": experts
+        and layout.dispatcher == "deepep",
         "--overlap-moe-expert-parallel-comm": layout.ep_overlap,
         "--sequence-parallel": layout.sequence_parallel,
         "--tp-comm-overlap": layout.tp_overlap,

@@ -12,12 +12,14 @@ SCHEDULES = ("none", "gpipe", "1f1b", "interleaved", "zb-h1")
 RECOMPUTE = ("none", "selective", "full")
 DTYPES = ("bf16", "fp16", "fp8")
 CP_KINDS = ("ring", "all_to_all")
+DISPATCHERS = ("all_to_all", "deepep")
 AXES = ("tp", "cp", "dp", "pp")
 _SYNONYMS = {
     "zero-bubble": "zb-h1",
     "zbh1": "zb-h1",
     "zb": "zb-h1",
     "a2a": "all_to_all",
+    "alltoall": "all_to_all",
     "p2p": "ring",
 }
 
@@ -49,6 +51,7 @@ class Layout:
     flash_attention: bool = True
     dtype: str = "bf16"
     cp_kind: str = "ring"
+    dispatcher: str = "all_to_all"
     expert_tp: int = 0  # 0: as much of tp as ep leaves room for
     shard_group: int = 0  # ranks that ZeRO shards over; 0: all replicas
     algorithm: str = "ring"  # of the tensor- and data-parallel collectives
@@ -75,6 +78,7 @@ class Layout:
             recompute=choice(self.recompute, RECOMPUTE, "recompute"),
             dtype=choice(self.dtype, DTYPES, "dtype"),
             cp_kind=choice(self.cp_kind, CP_KINDS, "cp_kind"),
+            dispatcher=choice(self.dispatcher, DISPATCHERS, "dispatcher"),
             algorithm=choice(self.algorithm, ALGORITHMS, "algorithm"),
             sequence_parallel=self.sequence_parallel and self.tp > 1,
             tp_overlap=self.tp_overlap and self.tp > 1,

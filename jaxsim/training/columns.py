@@ -39,6 +39,7 @@ class Columns:
     fp8_peak: Any
     memory_bandwidth: Any
     multiprocessors: Any
+    gpus_per_node: Any
 
     seq_len: Any
     microbatches: Any
@@ -58,6 +59,7 @@ class Columns:
     ep_overlap: Any
     flash_attention: Any
     cp_ring: Any
+    deepep: Any
     split_backward: Any  # whether weight gradients are steps of their own
     fp8: Any
     fp16: Any
@@ -105,6 +107,8 @@ def _row(job: Job) -> dict[str, Any]:
         "memory_bandwidth": gpu.memory_bandwidth,
         "multiprocessors": gpu.multiprocessors,
         "recompute": RECOMPUTE.index(layout.recompute),
+        "gpus_per_node": job.cluster.gpus_per_node,
+        "deepep": layout.dispatcher == "deepep",
         "cp_ring": layout.cp_kind == "ring",
         "split_backward": layout.schedule == "zb-h1",
         "fp8": layout.dtype == "fp8",

@@ -19,6 +19,7 @@ Seconds = Float[ArrayLike, "jobs parts"] | Any
 
 _TILE = 128  # a GEMM's output is computed in squares of this side, one per multiprocessor at a time
 _ATTENTION_BLOCK = 128  # blocks on the diagonal are computed whole, though half is masked
+_USUAL_WIDTH = 256  # of a query and a value together, at which attention has its stated efficiency
 _ADAM_BYTES = 40  # per parameter: read and write the state, clip the gradient, cast the weight
 
 
@@ -45,10 +46,10 @@ def gemm_seconds(
     multiprocessors: Any,
 ) -> Any:
     """One kernel of `copies` products [m, k] x [k, n]: the slower of arithmetic and memory."""
-    # The last wave of tiles leaves half the multiprocessors idle, on average. A product with too
-    # few tiles is split along k instead, which bounds that loss.
+    # The last wave of tiles leaves multiprocessors idle: half of them on average, of which the
+    # library wins back most by its choice of tile, or by splitting along k.
     tiles = copies * np.ceil(m / _TILE * 2) * np.ceil(n / _TILE * 2) / 4
-    padded = tiles + np.minimum(multiprocessors / 2, 3 * tiles)
+    padded = tiles + np.minimum(multiprocessors / 8, 3 * tiles)
     arithmetic = 2 * padded * _TILE**2 * (k + profile.gemm_ramp) / (peak * profile.gemm_efficiency)
     memory = 2 * copies * (m * k + k * n + m * n) / (bandwidth * profile.memory_efficiency)
     return xp.maximum(arithmetic, memory) + profile.kernel_seconds * (copies > 0)
@@ -60,10 +61,11 @@ def _attention(xp: Any, profile: Profile, c: Columns) -> tuple[Any, Any]:
     piece = c.seq_len / np.where(c.cp_ring, c.cp, 1)
     # Softmax costs the same for any head size, so narrow heads are less efficient.
     padded_width = np.ceil(c.head_dim / 32) * 32 + np.ceil(c.value_dim / 32) * 32
-    flops = pairs * (1 + 4 * _ATTENTION_BLOCK / piece) * (0.8 * padded_width + 0.2 * 256)
+    flops = pairs * (1 + 4 * _ATTENTION_BLOCK / piece) * (padded_width + profile.softmax_width)
+    flops *= _USUAL_WIDTH / (_USUAL_WIDTH + profile.softmax_width)
     fused = flops / (c.peak * profile.attention_efficiency)
     # Unfused, every score goes through memory: two products, softmax, and perhaps dropout.
-    per_byte = pairs / (c.memory_bandwidth * profile.memory_efficiency)
+    per_byte = pairs * profile.score_passes / (c.memory_bandwidth * profile.memory_efficiency)
     products = xp.maximum(2 * pairs * width / (c.peak * profile.gemm_efficiency), 4 * per_byte)
     forward = products + (4 + 5 * c.dropout) * per_byte
     backward = 2 * products + (6 + 5 * c.dropout) * per_byte
@@ -76,6 +78,10 @@ def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
     g, small = operators.gemms(c), operators.small_kernels(c)
     in_fp8 = c.fp8[:, None] & (g.part[:, HEAD] == 0)[None]
     peak = xp.where(in_fp8, c.fp8_peak[:, None] * profile.fp8_efficiency, c.peak[:, None])
+    # Only tensor parallelism forces a trainer to pad the vocabulary. Unpadded, an odd one misses the
+    # fast kernels.
+    unaligned = ((c.vocab % 8 > 0) & (c.tp == 1))[:, None] & (g.part[:, HEAD] > 0)[None]
+    peak /= xp.where(unaligned, profile.unaligned_slowdown, 1.0)
     hardware = peak, c.memory_bandwidth[:, None], c.multiprocessors[:, None]
     products, by_input, by_weight = (
         gemm_seconds(xp, profile, *shape, g.copies, *hardware) @ g.part
@@ -114,10 +120,10 @@ def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
     return Compute(
         forward=forward,
         backward=repeated + by_input + attention_backward + 1.5 * (cheap + other) + rest,
-        weight_gradient=by_weight + table * per_byte,
+        weight_gradient=by_weight + (table + profile.weight_bytes * (dense + expert)) * per_byte,
         recompute=repeated,
         gemms=products,
         attention=attention,
         optimizer=_ADAM_BYTES * owned * per_byte,
-        kernels=small + (g.copies > 0) @ g.part,
+        kernels=small + g.copies @ g.part,
     )

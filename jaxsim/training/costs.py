@@ -94,7 +94,7 @@ def _launch_bound(xp: Any, busy: Any, launching: Any) -> Any:
 
     A soft maximum: within a layer, long kernels hide the launches of short ones only in part.
     """
-    return xp.sqrt(xp.sqrt(busy**4 + launching**4 + 1e-200)) - busy
+    return (busy**8 + launching**8 + 1e-200) ** (1 / 8) - busy
 
 
 def step_costs(xp: Any, profile: Profile, c: Columns, alone: Alone) -> StepCosts:
@@ -115,16 +115,24 @@ def step_costs(xp: Any, profile: Profile, c: Columns, alone: Alone) -> StepCosts
             "cp": work.attention * (2.5 + again if backward else 1) * (1 - 1 / c.cp[:, None]),
             "ep": seconds,
         }
-        # ZeRO's traffic for every micro-batch runs beside the compute, and so does hidden traffic.
-        beside = (
-            sum(amounts[kind] * wire[kind].pace for kind in GATHERS) * (c.zero_stage == 3)[:, None]
+        # Traffic beside the compute takes multiprocessors from it. That of one micro-batch a step is
+        # spread over all of them.
+        gathered, reduced = (
+            sum(amounts[kind] * wire[kind].pace for kind in kinds) for kinds in (GATHERS, REDUCES)
         )
-        if backward:
-            beside += (
-                sum(amounts[kind] * wire[kind].pace for kind in REDUCES)
-                * (c.zero_stage >= 2)[:, None]
-            )
-        beside, exposed = beside * c.dp_overlap[:, None], 0.0
+        always = (
+            gathered * (c.zero_stage == 3)[:, None]
+            + reduced * backward * (c.zero_stage >= 2)[:, None]
+        )
+        once = (
+            reduced * (c.zero_stage < 2)[:, None]
+            if backward
+            else gathered * (c.zero_stage < 3)[:, None]
+        )
+        beside = (always + xp.minimum(once, seconds) / c.microbatches[:, None]) * c.dp_overlap[
+            :, None
+        ]
+        exposed = 0.0
         for kind, messages in zip(INLINE, _MESSAGES, strict=True):
             buffer, forward_count, backward_count = messages(c)
             count = backward_count + again * forward_count if backward else forward_count
@@ -142,7 +150,8 @@ def step_costs(xp: Any, profile: Profile, c: Columns, alone: Alone) -> StepCosts
             kernels = kernels + 2 * count
         seconds += profile.overlap_slowdown * xp.minimum(beside, seconds)
         seconds += _launch_bound(xp, seconds + exposed, kernels * profile.launch_seconds)
-        amounts[phase] = seconds
+        # Loading a micro-batch and taking its loss each make the host wait for the GPU.
+        amounts[phase] = seconds = seconds + profile.pass_seconds * (1 - LAYERS[None])
         amounts |= {f"{kind}_{phase}_lead": xp.maximum(seconds - cover[kind], 0) for kind in INLINE}
 
     nothing = by_part(0 * c.tp, 0)

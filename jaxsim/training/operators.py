@@ -135,7 +135,7 @@ def elementwise(c: Columns) -> Elementwise:
 def small_kernels(c: Columns) -> Parts:
     """Kernels of a forward pass besides its GEMMs."""
     layer = 7 + np.where(c.flash_attention, np.where(c.cp_ring, 3 * c.cp - 2, 1), 5)
-    return by_part(layer, layer + 20, 4, 10)
+    return by_part(layer, layer + 40, 4, 10)
 
 
 class Messages(NamedTuple):
@@ -178,4 +178,7 @@ def context_messages(c: Columns) -> Messages:
 def expert_messages(c: Columns) -> Messages:
     """One all-to-all to dispatch and one to combine."""
     count = by_part(0, 2 * (c.ep > 1))
-    return Messages(by_part(0, 2 * c.own_tokens * c.top_k * c.hidden), count, count)
+    # DeepEP sends a token to another node once, however many of its experts are there.
+    nodes = np.ceil(c.ep * c.expert_tp / c.gpus_per_node)
+    copies = np.where(c.deepep & (nodes > 1), nodes * (1 - (1 - 1 / nodes) ** c.top_k), c.top_k)
+    return Messages(by_part(0, 2 * c.own_tokens * copies * c.hidden), count, count)

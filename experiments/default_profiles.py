@@ -1,0 +1,121 @@
+"""Fit each GPU's default profile: `python -m experiments.default_profiles DATA_FOLDER`.
+
+Isolated GEMMs and collectives come first. Whole runs then move what those do not settle.
+"""
+
+import argparse
+import csv
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxsim
+from experiments.datasets import DATA_SETS, finished_runs, source_of
+from jaxsim.fitting.collectives import CollectiveTimes, timed_collectives
+from jaxsim.fitting.runs import with_values
+from jaxsim.fitting.solver import Problem, Values
+from jaxsim.formats.nccl_log import parse_nccl_log
+from jaxsim.network.topology import LINK_CLASSES
+from jaxsim.specs.profile import RANGES, Profile
+from jaxsim.training.compute import gemm_seconds
+
+FAMILIES = "a100", "h100", "b200"
+ROWS_PER_TABLE = 24
+# The rows of a table share its software and its cluster, so together they count as only a few.
+WEIGHT_PER_TABLE = 10
+# A trait of one trainer, not of a GPU.
+SHARED = {name: limits for name, limits in RANGES.items() if name != "unaligned_slowdown"}
+# Links and the shape of the GEMM curve are measured best alone. Runs would bend them to hide other errors.
+FROM_RUNS = {
+    name: limits
+    for name, limits in SHARED.items()
+    if not name.startswith((*LINK_CLASSES, "in_switch", "gemm_ramp"))
+}
+# Logs from InfiniBand clusters whose NICs are those of the presets.
+LOGS = {"a100": ("a100_80gb_*", "a100_40gb_2x8_*"), "h100": ("h100_1*",), "b200": ()}
+
+
+class GemmTimes:
+    noise_floor = 0.02
+
+    def __init__(self, folder: Path, family: str) -> None:
+        with open(folder / "gemm_aiconfigurator.csv", encoding="utf-8") as file:
+            rows = [(jaxsim.Gpu.preset(row["gpu"]), row) for row in csv.DictReader(file)]
+        table = [
+            [
+                *(float(row[key]) for key in ("time_s", "m", "k", "n")),
+                1,
+                gpu.bf16_tflops * 1e12,
+                gpu.memory_bandwidth,
+                gpu.multiprocessors,
+            ]
+            for gpu, row in rows
+            if gpu.family == family and int(row["m"]) >= 512  # fewer tokens are not training
+        ]
+        self.measured, *self._shapes = np.array(table).T
+        self.labels = [""] * len(table)
+
+    def linearise(self, values: Values) -> None:
+        return None
+
+    def predict(self, values: Values, state: None) -> jnp.ndarray:
+        return gemm_seconds(jnp, with_values(Profile(), values), *self._shapes)
+
+
+def from_microbenchmarks(folder: Path, family: str) -> Profile:
+    sources, timed = [GemmTimes(folder, family)], []
+    for path in sorted(
+        path for pattern in LOGS[family] for path in (folder / "nccl").glob(pattern)
+    ):
+        timed += timed_collectives(
+            parse_nccl_log(path.read_text(), path), path, None, None, None, []
+        )
+    sources += [CollectiveTimes(timed, Profile())] if timed else []
+    problem = Problem(sources, SHARED)
+    weights = np.concatenate(
+        [np.full(len(s.measured), 5 * WEIGHT_PER_TABLE / len(s.measured)) for s in sources]
+    )
+    solution = problem.solve(problem.centre(vars(Profile())), weights)
+    return with_values(Profile(), problem.values(solution.point))
+
+
+def defaults(folder: Path, family: str) -> dict[str | None, Profile]:
+    """The family's profile, under None, and for each file the one made without it."""
+    base = from_microbenchmarks(folder, family)
+    used = [data for data in DATA_SETS if data.family == family and data.in_defaults]
+    runs = [finished_runs(data, folder, base, ROWS_PER_TABLE) for data in used]
+    files = np.repeat([data.file for data in used], list(map(len, runs)))
+    problem = Problem([source_of([run for each in runs for run in each], base)], FROM_RUNS)
+    centre, found = problem.centre(vars(base)), {}
+    start = problem.at(centre)
+    weights = np.array([min(1, WEIGHT_PER_TABLE / (files == file).sum()) for file in files])
+    for without in None, *dict.fromkeys(files.tolist()):
+        rows = weights * (files != without)
+        point = problem.solve(centre, rows, start).point if rows.any() else centre
+        found[without] = with_values(base, problem.values(point))
+    return found
+
+
+def write_presets(profiles: dict[str, Profile]) -> None:
+    lines = ["# Written by experiments/default_profiles.py; docs/accuracy.md names the data."]
+    for family, profile in profiles.items():
+        lines += [
+            "",
+            f"[{family}]",
+            *(f"{name} = {float(f'{getattr(profile, name):.4g}')!r}" for name in SHARED),
+        ]
+    Path(jaxsim.__file__).with_name("specs").joinpath("presets/profiles.toml").write_text(
+        "\n".join(lines) + "\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the public measurements")
+    folder = parser.parse_args().folder
+    write_presets({family: defaults(folder, family)[None] for family in FAMILIES})
+
+
+if __name__ == "__main__":
+    main()
