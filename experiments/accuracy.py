@@ -1,4 +1,4 @@
-"""Measure accuracy on public runs and write docs/accuracy.md: `python -m experiments.accuracy DATA_FOLDER`."""
+"""Write docs/accuracy.md from the public runs: `python -m experiments.accuracy DATA_FOLDER`."""
 
 import argparse
 import multiprocessing

@@ -38,7 +38,10 @@ def _check_units(problem: Problem, start: Solution) -> None:
             runs.labels, runs.measured, start.residuals, strict=False
         ):
             if abs(error) > np.log(_OTHER_UNIT):
-                cause = f"step_time_s is {measured:g}, where about {measured * np.exp(error):.3g} s is expected."
+                cause = (
+                    f"step_time_s is {measured:g}, where about {measured * np.exp(error):.3g} s "
+                    "is expected."
+                )
                 raise JaxsimError(cause, "give every step time in seconds.", label)
 
 
@@ -143,7 +146,10 @@ def fit(
         worst = [label for source in data.sources for label in source.labels][
             np.abs(solution.residuals).argmax()
         ]
-        cause = f"the fit did not converge: within physical bounds, half the rows stay over {typical:.0%} off, most of all {worst}."
+        cause = (
+            "the fit did not converge: within physical bounds, half the rows stay over "
+            f"{typical:.0%} off, most of all {worst}."
+        )
         raise JaxsimError(cause, "check the units and settings. No profile was written.")
     held_out, spread = (
         problem.cross_validated(solution, centre, seed),

@@ -71,7 +71,8 @@ def timed_collectives(
                 notes += [f"{file}: took the test for {name}, {how}."] * (how != "given")
             if name is None or ranks == 1:
                 notes.append(
-                    f"{file}:{test.line}: left out the {test.name or name} test, which is not modelled or has one rank."
+                    f"{file}:{test.line}: left out the {test.name or name} test, which is not "
+                    "modelled or has one rank."
                 )
                 continue
             alone = _alone(cluster, ranks, name, None)
@@ -82,11 +83,13 @@ def timed_collectives(
         ):
             alone = _alone(cluster, ranks, name, "in-switch")
             notes.append(
-                f"{file}: the all-reduce is faster than a ring can be, so it was taken to reduce in the switches."
+                f"{file}: the all-reduce is faster than a ring can be, so it was taken to "
+                "reduce in the switches."
             )
         if given is None and ranks > cluster.gpus_per_node:
             notes.append(
-                f"{file}: efficiency is relative to {format_bandwidth(cluster.nic_bandwidth)} per GPU, as on {cluster.name}; --cluster changes that."
+                f"{file}: efficiency is relative to {format_bandwidth(cluster.nic_bandwidth)} "
+                f"per GPU, as on {cluster.name}; --cluster changes that."
             )
         points = [
             (f"{file}:{line} {name} of {format_bytes(size)}", float(size), seconds)

@@ -50,7 +50,7 @@ def next_slow_link(sources: list[TaskTimes], values: Values) -> Suspect | None:
         return None
 
     # The transfers on a slow link are late, more than chance would have it.
-    crosses = (shares > 0).astype(float)
+    crosses = sparse.csr_array((np.ones(shares.nnz), shares.indices, shares.indptr), shares.shape)
     evidence = crosses.T @ (late - np.median(late)) / np.sqrt(np.maximum(crosses.sum(axis=0), 1))
     # Of links that cannot be told apart, the one nearest to its limit stands for all.
     order = np.lexsort((-scale / network.bandwidth, -evidence.round(9)))

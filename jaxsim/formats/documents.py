@@ -45,7 +45,7 @@ def without_version(document: dict[str, Any]) -> dict[str, Any]:
     table = {key.lower(): value for key, value in document.items()}
     if len(table) < len(document):
         raise JaxsimError("a key is given twice, in different cases.", "keep one.")
-    if (version := table.pop("version", VERSION)) != VERSION:
+    if (version := table.pop("version", VERSION)) not in (VERSION, str(VERSION)):
         raise JaxsimError(
             f"version {quoted(version)} is not one that this jaxsim reads.",
             f"upgrade jaxsim, or write version = {VERSION}.",

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from jaxsim.formats.text import FilePath
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,' \u202f])\d{3})(?:\1\d{3})*")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,' ])\d{3})(?:\1\d{3})*")
 _BLANKS = ("", "na", "n/a", "#n/a", "-", "null", "nan")
 _TRUTH = {
     "1": True,
@@ -40,7 +41,7 @@ class Row(NamedTuple):
 
     def text(self, name: str) -> str | None:
         cell = self.cells[self.columns[name]].strip() if name in self.columns else ""
-        return None if cell.lower() in _BLANKS else cell
+        return None if cell.lower() in _BLANKS else unicodedata.normalize("NFKC", cell)
 
     def number(self, name: str) -> float | None:
         if (cell := self.text(name)) is None:
@@ -50,6 +51,8 @@ class Row(NamedTuple):
                 f"the comma in {name} {quoted(cell)} could mark decimals or thousands.",
                 "use a decimal point, and no thousands separator.",
             )
+        if _GROUPED.fullmatch(cell.partition(".")[0]) and ("." in cell or "," not in cell):
+            cell = re.sub("[,' ]", "", cell)
         try:
             value = float(cell if "." in cell else cell.replace(",", "."))
         except ValueError:

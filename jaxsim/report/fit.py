@@ -65,7 +65,8 @@ def as_text(fit: Fit, out: str | None, per_link: bool) -> str:
     facts = [
         (
             "Mean error",
-            f"{fit.error_before:.1%} before, {fit.error_after:.1%} after, {fit.error_cross_validated:.1%} cross-validated",
+            f"{fit.error_before:.1%} before, {fit.error_after:.1%} after, "
+            f"{fit.error_cross_validated:.1%} cross-validated",
         ),
         ("Fitted", counted(len(fit.measured), "measurement")),
         *[("Jitter", f"{fit.profile.jitter:.1%} is left in the times of single transfers")]

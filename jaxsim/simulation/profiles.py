@@ -48,5 +48,5 @@ def scaled_costs(
     return (
         bandwidth * efficiency * profile.link_factors(network),
         latency * factor,
-        with_ramp(xp, size, saturation),
+        with_ramp(xp, size, saturation * routes.sent),
     )

@@ -21,6 +21,7 @@ class Routes(NamedTuple):
 
     route: Int[np.ndarray, " tasks"]
     steps: Float[np.ndarray, " tasks"]  # latencies of its route that a task waits out
+    sent: Float[np.ndarray, " tasks"]  # its size over its whole buffer
     edges: sparse.csr_array  # [route, path]: shares
     paths: sparse.csr_array  # [path, link]: shares
     shares: sparse.csr_array  # [route, link]: the product of the two
@@ -111,7 +112,14 @@ def find_routes(
 
     route, steps = np.zeros(workload.tasks, np.int64), np.zeros(workload.tasks)
     route[senders], steps[senders] = same[row + 1], patterns.steps[workload.pattern[senders]]
-    return Routes(route, steps, edges, paths, sparse.csr_array(edges @ paths))
+    return Routes(
+        route,
+        steps,
+        np.r_[patterns.sent, 1.0][workload.pattern],
+        edges,
+        paths,
+        sparse.csr_array(edges @ paths),
+    )
 
 
 def bundle_links(shares: sparse.csr_array) -> Bundles:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxsim.errors import JaxsimError, one_of, quoted
+from jaxsim.units import count
 
 T = TypeVar("T")
+_LARGEST = 1 << 24
 
 
 @functools.cache
@@ -40,6 +42,17 @@ def flag(value: object, what: str) -> bool:
     if value not in (True, False):
         raise JaxsimError(f"{what} is {quoted(value)}.", "give true or false.")
     return bool(value)
+
+
+def check_numbers_and_flags(spec: Any, **ranges: tuple[int, int]) -> None:
+    """Unless it has a range of its own, a whole number may be 0 only where that is its default."""
+    for field in dataclasses.fields(spec):
+        value = getattr(spec, field.name)
+        if field.type is bool:
+            settle(spec, **{field.name: flag(value, field.name)})
+        elif field.type is int:
+            limits = ranges.get(field.name, (int(field.default != 0), _LARGEST))
+            settle(spec, **{field.name: count(value, field.name, *limits)})
 
 
 def divisors(number: int) -> list[int]:

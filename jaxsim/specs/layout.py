@@ -5,8 +5,7 @@ from typing import Any
 
 from jaxsim.errors import JaxsimError, one_of, quoted
 from jaxsim.network.collectives import ALGORITHMS
-from jaxsim.specs.fields import flag, settle
-from jaxsim.units import count
+from jaxsim.specs.fields import check_numbers_and_flags, settle
 
 SCHEDULES = ("none", "gpipe", "1f1b", "interleaved", "zb-h1")
 RECOMPUTE = ("none", "selective", "full")
@@ -58,14 +57,7 @@ class Layout:
     order: str = "tp-cp-dp-pp"  # of ranks on the cluster, the fastest axis first
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.type is bool:
-                settle(self, **{field.name: flag(value, field.name)})
-            elif field.type is int:
-                least = 0 if field.name in ("zero_stage", "expert_tp", "shard_group") else 1
-                most = 3 if field.name == "zero_stage" else 1 << 24
-                settle(self, **{field.name: count(value, field.name, least, most)})
+        check_numbers_and_flags(self, zero_stage=(0, 3))
         order = str(self.order).lower().replace(",", "-").replace(" ", "")
         if sorted(order.split("-")) != sorted(AXES):
             raise JaxsimError(

@@ -4,11 +4,9 @@ import dataclasses
 from typing import NamedTuple
 
 from jaxsim.errors import JaxsimError, one_of
-from jaxsim.specs.fields import flag, from_table, presets, settle
-from jaxsim.units import count
+from jaxsim.specs.fields import check_numbers_and_flags, from_table, presets, settle
 
 MAX_LAYERS = 4096
-MAX_WIDTH = 1 << 24
 
 
 class Matrix(NamedTuple):
@@ -51,14 +49,7 @@ class Model:
     rope_dim: int = 0  # the part of head_dim whose key all heads share
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.type is bool:
-                settle(self, **{field.name: flag(value, field.name)})
-            elif field.type is int:
-                least = int(field.default is dataclasses.MISSING)
-                most = MAX_LAYERS if field.name == "layers" else MAX_WIDTH
-                settle(self, **{field.name: count(value, field.name, least, most)})
+        check_numbers_and_flags(self, layers=(1, MAX_LAYERS))
         if not self.head_dim and self.hidden % self.heads:
             cause = f"{self.heads} heads do not divide the hidden size {self.hidden}."
             raise JaxsimError(cause, "correct one of them, or give head_dim.")

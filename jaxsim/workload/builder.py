@@ -115,6 +115,7 @@ class WorkloadBuilder:
                 np.concatenate([none, *(phase.src for phase in patterns)]),
                 np.concatenate([none, *(phase.dst for phase in patterns)]),
                 np.concatenate([np.zeros(0), *(phase.share for phase in patterns)]),
+                np.array([phase.sent for phase in patterns]),
             ),
             host_ids=np.arange(self._hosts),
             name=self._name,

@@ -24,10 +24,12 @@ class Patterns(NamedTuple):
     src: Int[np.ndarray, " edges"]
     dst: Int[np.ndarray, " edges"]
     share: Float[np.ndarray, " edges"]  # an edge's bytes over the task's size
+    sent: Float[np.ndarray, " patterns"]  # a task's size over its whole buffer
 
     @classmethod
     def of_pairs(cls, src: np.ndarray, dst: np.ndarray) -> "Patterns":
-        return cls(np.arange(len(src) + 1), np.ones_like(src), src, dst, np.ones(len(src)))
+        ones = np.ones(len(src))
+        return cls(np.arange(len(src) + 1), np.ones_like(src), src, dst, ones, ones)
 
 
 class CycleError(JaxsimError):

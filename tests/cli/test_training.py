@@ -147,3 +147,8 @@ def test_plain_efficiencies_are_within_six_percent_on_korthikanti(command, share
         for row in rows_of(tmp_path / "out.csv")
     ]
     assert np.abs(np.subtract(ratios, 1)).mean() <= 0.06
+
+
+def test_uneven_chunks_become_a_megatron_pipeline_layout(command):
+    result = json.loads(command("search", *JOB, "--pp", 2, "--vpp", 7, "--top", 1, "--json").out)
+    assert f"--pipeline-model-parallel-layout 'E|{'t|' * 12}L'" in result["megatron_flags"]

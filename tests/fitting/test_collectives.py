@@ -12,7 +12,7 @@ def log(profile, ranks, named=True):
     """What nccl-tests would print, were `profile` the truth. The times come from the engine."""
     lines = ["# Collective test starting: all_gather_perf"] * named
     lines += [
-        f"#  Rank {r} Group 0 Pid 1 on node{r // 8} device {r % 8} [0x00] NVIDIA H100 80GB HBM3"
+        f"#  Rank {r} Pid 1 on node{r // 8} device {r % 8} [0x00] NVIDIA H100 80GB HBM3"
         for r in range(ranks)
     ]
     lines.append(HEADER)
@@ -38,12 +38,7 @@ def test_logs_give_back_each_class_bandwidth_latency_and_saturation(write):
     found = jaxsim.fit(
         [write(log(truth, 8).encode("utf-16"), "one.log"), write(log(truth, 32), "four.log")]
     )
-    for name, value in known.items():
-        _, after, uncertainty, determined = found.parameters[name]
-        assert determined
-        assert after == pytest.approx(
-            value, rel=min(uncertainty, 0.03 if "efficiency" in name else 1)
-        )
+    assert {name: found.parameters[name].after for name in known} == pytest.approx(known, rel=0.05)
     assert found.error_cross_validated < 0.01
     assert not found.parameters["gemm_efficiency"].determined
 

@@ -162,3 +162,21 @@ def test_jitter_is_log_normal_with_mean_one():
     factors = jaxsim.prepare(builder.build(), jaxsim.star(1, 1e9)).sample(0.3, 20_000) / 2
     assert factors.mean() == pytest.approx(1, abs=0.01)
     assert np.log(factors).std() == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_profile_scales_each_class_of_link_and_can_be_differentiated(x64):
+    builder = jaxsim.WorkloadBuilder()
+    builder.transfer(0, 1, 4e9)
+    scaled = {
+        "long_haul_efficiency": 0.5,
+        "long_haul_latency_factor": 2.0,
+        "nic_saturation_bytes": 1e9,
+    }
+    profile = dataclasses.replace(jaxsim.Profile.ideal(), **scaled)
+    simulation = jaxsim.prepare(builder.build(), jaxsim.dumbbell(2, 1e9, 0.1), profile=profile)
+    expected = (4e9 + 2e9) / 0.5e9 + 0.1 + 0.2 + 0.1
+    assert simulation.run().makespan == pytest.approx(expected, rel=1e-12)
+    assert jaxsim.run_batch([simulation])[0].makespan == pytest.approx(expected, rel=1e-12)
+    assert simulation.sample(0.0, 2) == pytest.approx(expected, rel=1e-12)
+    slopes = jax.grad(lambda profile: simulation.run(profile=profile).makespan)(profile)
+    assert (slopes.long_haul_efficiency, slopes.nic_latency_factor) == pytest.approx((-24, 0.2))

@@ -78,7 +78,10 @@ def unfolded(job):
     steps, src, dst, share = zip(*patterns, strict=True)
     delays, sizes, pattern = map(np.array, zip(*tasks, strict=True))
     table = Patterns(
-        offsets(list(map(len, src))), np.array(steps), *map(np.concatenate, (src, dst, share))
+        offsets(list(map(len, src))),
+        np.array(steps),
+        *map(np.concatenate, (src, dst, share)),
+        np.ones(len(steps)),
     )
     index = np.arange(len(tasks))
     waits = Ragged.from_lists(list(map(sorted, deps)))
