@@ -21,7 +21,7 @@ from jaxsim.specs.profile import RANGES, Profile
 from jaxsim.training.prediction import memory_of
 
 FEW_ROWS = 16
-FEW_SEEDS = 3
+SEEDS = 1, 2, 3  # of the splits; 0 draws the sample
 MOST_TO_FIT = 720
 SMALLEST_GROUP = 5
 DELAYS = "1us", "100us", "500us", "1ms", "5ms"
@@ -73,16 +73,13 @@ def score(data: DataSet, folder: Path, start: Profile) -> Scores:
 
     half = few = others = None
     sample = [runs[row] for row in np.random.default_rng(0).permutation(len(runs))[:MOST_TO_FIT]]
-    ranks = [np.random.default_rng(seed).permutation(len(sample)) for seed in range(1 + FEW_SEEDS)]
+    ranks = [np.random.default_rng(seed).permutation(len(sample)) for seed in SEEDS]
     if data.targets[1] is not None:
-        half, *each = _held_out(
-            sample, start, [ranks[0] < len(sample) // 2, *(rank < FEW_ROWS for rank in ranks[1:])]
-        )
-        few = float(np.mean(each))
+        splits = [rank < size for size in (len(sample) // 2, FEW_ROWS) for rank in ranks]
+        half, few = np.reshape(_held_out(sample, start, splits), (2, -1)).mean(axis=1).tolist()
     elif "moe" in data.file:
-        others = float(
-            np.mean(_held_out(sample, start, [ranks[0] != row for row in range(len(sample))]))
-        )
+        splits = [ranks[0] != row for row in range(len(sample))]
+        others = float(np.mean(_held_out(sample, start, splits)))
 
     memory = [
         (memory_of(run.job).peak[0] / 2**30, gib)

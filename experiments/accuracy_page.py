@@ -18,7 +18,7 @@ _NS3_TARGET = 0.08
 
 PAGE = """# Accuracy
 
-`python -m experiments.accuracy DATA_FOLDER` writes this page, in about a quarter of an hour on two
+`python -m experiments.accuracy DATA_FOLDER` writes this page, in about ten minutes on two
 cores. Every figure is a mean absolute percentage error on rows that were not fitted. A target
 follows in brackets, and a figure that misses its target is bold.
 
@@ -29,7 +29,7 @@ follows in brackets, and a figure that misses its target is bold.
 - **Unfitted** uses default profiles that were made without that table's file. The defaults that
   ship are made from GEMM timings, nccl-tests logs and the tables marked *.
 - **On half** and **on 16 rows** start from those same defaults, and are scored on the other rows
-  of a seeded sample of at most 720. The figure for 16 rows is the mean over three seeds.
+  of a seeded sample of at most 720. Each figure is the mean over three seeded splits.
 - **On the others** predicts each row from a fit on the rest of its table.
 - **Regret** is how much slower the layout that we rank first was measured to be than the best
   measured one, unfitted. It is the median over jobs with five or more measured layouts.

@@ -66,7 +66,7 @@ _LAYOUT = {
     "flash_attention": (bool, "Fused attention (on)."),
     "dtype": (str, "bf16, fp16 or fp8 (bf16)."),
     "cp_kind": (str, "ring or all-to-all (ring)."),
-    "dispatcher": (str, "Of tokens to experts: all-to-all or deepep (all-to-all)."),
+    "dispatcher": (str, "Of tokens to experts: deepep or all-to-all (deepep)."),
     "expert_tp": (int, "Tensor parallelism inside experts (as much of tp as ep leaves)."),
     "shard_group": (int, "Ranks that ZeRO shards over, for hybrid sharding (all replicas)."),
     "algorithm": (

@@ -90,7 +90,6 @@ def _with_links_and_jitter(
     values: Values,
     suspects: list[Suspect],
     residuals: np.ndarray,
-    seed: int,
 ) -> tuple[Profile, list[FoundLink]]:
     pinned = [source for source in data.sources if isinstance(source, TaskTimes)]
     if not pinned:
@@ -104,7 +103,7 @@ def _with_links_and_jitter(
         found.append(FoundLink(name, factor * nominal, nominal, others))
     profile = dataclasses.replace(profile, slow_links=tuple(slow))
     own = residuals[-sum(len(source.measured) for source in pinned) :]  # task times come last
-    return dataclasses.replace(profile, jitter=jitter_left(pinned, own, profile, seed)), found
+    return dataclasses.replace(profile, jitter=jitter_left(own)), found
 
 
 def fit(
@@ -167,7 +166,7 @@ def fit(
         if name in RANGES
     }
     fitted, found = _with_links_and_jitter(
-        data, with_values(data.base, after), after, suspects, solution.residuals, seed
+        data, with_values(data.base, after), after, suspects, solution.residuals
     )
     evidence = Evidence(
         float(np.quantile(np.abs(np.expm1(held_out)), 0.9)),

@@ -5,7 +5,6 @@ whom later, and the fit would chase noise.
 """
 
 import dataclasses
-import functools
 import os
 from typing import Any, NamedTuple
 
@@ -78,18 +77,9 @@ class TaskTimes:
         self.rows = np.flatnonzero((finish > self._ready) & (self.simulation.routes.route > 0))
         self.measured = (finish - self._ready)[self.rows]
         self.labels = [f"{os.fspath(path)} task {task}" for task in pinned.ids[self.rows]]
-        self._free = functools.partial(prepare, workload, network, **placing)
-        self._makespan = np.nanmax(times[1]) - np.nanmin(times[0])
         self.slow_links: list[int] = []  # those that have a parameter of their own
         self.log_seconds = jax.jit(self._log_seconds)
         self._jacobian = jax.jit(jax.jacfwd(self._of_point, has_aux=True))
-
-    def makespan_errors(self, profile: Profile, jitters: np.ndarray, seed: int) -> np.ndarray:
-        """log(predicted / measured) of the whole run, left free, at each jitter."""
-        simulation = self._free(profile=profile)
-        return np.log(
-            [np.median(simulation.sample(jitter, seed=seed)) / self._makespan for jitter in jitters]
-        )
 
     def _log_seconds(
         self, classes: Float[Array, " parameters"], link_factors: Float[Array, " links"]
@@ -126,20 +116,7 @@ class TaskTimes:
         return jnp.exp(state.log_seconds + state.jacobian @ (self._point(values) - state.point))
 
 
-def jitter_left(
-    sources: list[TaskTimes], residuals: np.ndarray, profile: Profile, seed: int
-) -> float:
-    """The jitter that stands for what the fit leaves unexplained.
-
-    If the residuals were normal, it would be their deviation. Congestion control gives them a narrow
-    core and long tails, so it lies somewhere between the scales of the two. The measured makespans
-    say where. They are compared over seeded runs, since the gradient of a free run is noise.
-    """
-    core, whole = 1.48 * np.median(np.abs(residuals - np.median(residuals))), np.std(residuals)
-    if whole < _NO_JITTER:
-        return 0.0
-    if whole < 1.5 * core:
-        return min(float(whole), MAX_JITTER)
-    jitters = np.geomspace(max(core, _NO_JITTER), min(whole, MAX_JITTER), 12).clip(max=MAX_JITTER)
-    errors = np.array([source.makespan_errors(profile, jitters, seed) for source in sources])
-    return float(jitters[(errors**2).sum(axis=0).argmin()])
+def jitter_left(residuals: np.ndarray) -> float:
+    """The scatter that a fit leaves, by a measure that a few congested transfers do not inflate."""
+    scatter = 1.48 * float(np.median(np.abs(residuals - np.median(residuals))))
+    return min(scatter, MAX_JITTER) if scatter > _NO_JITTER else 0.0

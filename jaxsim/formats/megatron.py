@@ -21,15 +21,15 @@ def _pipeline(job: Job) -> list[str]:
 def launch_flags(job: Job) -> list[str]:
     """The flags that set the layout and the batch; the model's own are left to the user's script."""
     layout, experts, zero = job.layout, bool(job.model.experts), job.layout.zero_stage
+    deepep = layout.ep > 1 and layout.dispatcher == "deepep"
     cheap = "layernorm moe_act" if experts else "layernorm"
     optional = {
         f"--context-parallel-size {layout.cp}": layout.cp > 1,
         "--cp-comm-type a2a": layout.cp > 1 and layout.cp_kind == "all_to_all",
         f"--expert-model-parallel-size {layout.ep}": experts,
         f"--expert-tensor-parallel-size {job.expert_tp}": experts,
-        "--moe-token-dispatcher-type alltoall": experts and layout.dispatcher == "all_to_all",
-        "--moe-token-dispatcher-type flex --moe-enable-deepep": experts
-        and layout.dispatcher == "deepep",
+        "--moe-token-dispatcher-type alltoall": experts and not deepep,
+        "--moe-token-dispatcher-type flex --moe-enable-deepep": deepep,
         "--overlap-moe-expert-parallel-comm": layout.ep_overlap,
         "--sequence-parallel": layout.sequence_parallel,
         "--tp-comm-overlap": layout.tp_overlap,

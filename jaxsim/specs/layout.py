@@ -50,7 +50,7 @@ class Layout:
     flash_attention: bool = True
     dtype: str = "bf16"
     cp_kind: str = "ring"
-    dispatcher: str = "all_to_all"
+    dispatcher: str = "deepep"
     expert_tp: int = 0  # 0: as much of tp as ep leaves room for
     shard_group: int = 0  # ranks that ZeRO shards over; 0: all replicas
     algorithm: str = "ring"  # of the tensor- and data-parallel collectives

@@ -150,6 +150,9 @@ def step_costs(xp: Any, profile: Profile, c: Columns, alone: Alone) -> StepCosts
             kernels = kernels + 2 * count
         seconds += profile.overlap_slowdown * xp.minimum(beside, seconds)
         seconds += _launch_bound(xp, seconds + exposed, kernels * profile.launch_seconds)
+        # A plain all-to-all needs its token counts on the host, so the GPU routes at the host's pace.
+        routing = by_part(0, operators.ROUTING_KERNELS * (~c.deepep & (c.ep > 1)))
+        seconds += routing * (again if backward else 1) * profile.launch_seconds
         # Loading a micro-batch and taking its loss each make the host wait for the GPU.
         amounts[phase] = seconds = seconds + profile.pass_seconds * (1 - LAYERS[None])
         amounts |= {f"{kind}_{phase}_lead": xp.maximum(seconds - cover[kind], 0) for kind in INLINE}

@@ -12,6 +12,7 @@ from jaxsim.specs.partition import DENSE, HEAD, SPARSE
 from jaxsim.training.columns import SPLITS, Columns
 
 Parts = Float[np.ndarray, "jobs parts"]
+ROUTING_KERNELS = 40  # to score, sort and combine the tokens of a layer with experts
 LAYERS = np.array([1.0, 1.0, 0.0, 0.0])
 
 
@@ -135,7 +136,7 @@ def elementwise(c: Columns) -> Elementwise:
 def small_kernels(c: Columns) -> Parts:
     """Kernels of a forward pass besides its GEMMs."""
     layer = 7 + np.where(c.flash_attention, np.where(c.cp_ring, 3 * c.cp - 2, 1), 5)
-    return by_part(layer, layer + 40, 4, 10)
+    return by_part(layer, layer + ROUTING_KERNELS, 4, 10)
 
 
 class Messages(NamedTuple):

@@ -21,7 +21,8 @@ def log(profile, ranks, named=True):
         builder.collective("all_gather", range(ranks), size, domain=8)
         network = jaxsim.read_cluster("dgx-h100").network(ranks)
         seconds = jaxsim.prepare(builder.build(), network, profile=profile).run().makespan
-        rates = f"{seconds * 1e6:.2f} {size / seconds / 1e9:.2f} {size / seconds / 1e9 * (1 - 1 / ranks):.2f} 0"
+        algbw = size / seconds / 1e9
+        rates = f"{seconds * 1e6:.2f} {algbw:.2f} {algbw * (1 - 1 / ranks):.2f} 0"
         lines.append(f"{size} {size // 4 // ranks} float none -1 {rates} {rates}")
     return "\n".join(lines)
 
