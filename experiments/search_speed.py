@@ -1,10 +1,11 @@
-"""How fast `predict` and `search` are, on two cores: `python -m experiments.search_speed`."""
+"""How fast `predict`, `search` and `fit` are, on two cores: `python -m experiments.search_speed`."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from jaxsim.units import format_time
 
 CORES = 2
 SAMPLE = 200
+RUNS = Path("../shared/measurements/vtrain_multi_node.csv")
 GPT3 = {
     "model": "gpt3-175b",
     "cluster": "dgx-a100",
@@ -42,7 +44,7 @@ LLAMA = {
 Rows = list[tuple[str, str, str]]
 
 
-def command_seconds(command: str, options: dict) -> list[str]:
+def command_seconds(command: str, options: dict, *files: Path) -> list[str]:
     """The whole command with no compiled program on disk, then with them."""
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     with tempfile.TemporaryDirectory() as cache:
@@ -50,7 +52,7 @@ def command_seconds(command: str, options: dict) -> list[str]:
         for _ in range(2):
             began = time.perf_counter()
             subprocess.run(
-                [sys.executable, "-m", "jaxsim", command, *flags],
+                [sys.executable, "-m", "jaxsim", command, *files, *flags],
                 env=environment,
                 check=True,
                 capture_output=True,
@@ -169,10 +171,22 @@ def unpruned() -> Rows:
     ]
 
 
+def fitting() -> Rows:
+    if not RUNS.exists():
+        return [("fit", f"skipped: {RUNS} is absent", "")]
+    return [
+        (
+            "fit, vTrain's 109 multi-node runs: the command, cold",
+            command_seconds("fit", {}, RUNS)[0],
+            "120 s",
+        )
+    ]
+
+
 def main() -> None:
     print(in_new_process(CORES, hardware), end="\n\n")
     print_row(["work", "measured", "target"], header=True)
-    for part in searching, predicting, unpruned:
+    for part in searching, predicting, fitting, unpruned:
         for row in in_new_process(CORES, part):
             print_row(row)
 

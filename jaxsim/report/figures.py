@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from jaxsim.errors import one_of
 from jaxsim.formats.output import written_whole
@@ -27,6 +28,10 @@ def predicted_against_measured(series: Mapping[str, tuple[np.ndarray, np.ndarray
     axes.plot(ends, ends, color="0.5", linewidth=0.6)
     for name, (measured, predicted) in series.items():
         axes.scatter(measured, predicted, s=12, alpha=0.7, linewidths=0, label=name)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ends[1] < 1000 * ends[0] else (1,)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
     axes.set(xlim=ends, ylim=ends)
     axes.legend(loc="upper left", frameon=False, fontsize="small")
     return figure
