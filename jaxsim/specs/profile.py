@@ -14,6 +14,8 @@ from jaxsim.network.topology import LINK_CLASSES, Network
 from jaxsim.specs.fields import from_table, presets
 from jaxsim.specs.hardware import Gpu
 
+_LEEWAY = 1e-3  # lets a finite difference straddle a parameter that sits on its bound
+
 
 class Range(NamedTuple):
     """What a parameter can physically be, and how far it is expected to stray from its default."""
@@ -155,7 +157,7 @@ class Profile:
             if hasattr(value, "shape") and not isinstance(value, numbers.Real):
                 continue
             if not isinstance(value, numbers.Real) or not (
-                math.isfinite(value) and low <= float(value) <= high
+                math.isfinite(value) and low * (1 - _LEEWAY) <= float(value) <= high * (1 + _LEEWAY)
             ):
                 raise JaxsimError(
                     f"{name} is {quoted(value)}.", f"give a number from {low:g} to {high:g}."

@@ -16,7 +16,7 @@ def log(profile, ranks, named=True):
         for r in range(ranks)
     ]
     lines.append(HEADER)
-    for size in (4**power for power in range(5, 17)):
+    for size in (2**power for power in range(10, 34)):
         builder = jaxsim.WorkloadBuilder()
         builder.collective("all_gather", range(ranks), size, domain=8)
         network = jaxsim.read_cluster("dgx-h100").network(ranks)

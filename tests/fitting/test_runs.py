@@ -12,8 +12,15 @@ from jaxsim.specs.profile import RANGES
 from jaxsim.training.timing import times_of
 from tests.jobs import random_job
 
-JOB = {"model": "gpt2", "cluster": "dgx-a100", "gpus": 16, "global_batch": 128, "seq_len": 1024}
+JOB = {
+    "model": "llama3-8b",
+    "cluster": "dgx-a100",
+    "gpus": 16,
+    "global_batch": 128,
+    "seq_len": 1024,
+}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in JOB.items()]
+FLAGS += ["--no-dp-overlap"]  # so that the NICs show in the step time
 LAYOUTS = list(itertools.product((1, 2, 4), (1, 2), (2, 8), ("none", "full")))
 
 
@@ -26,7 +33,7 @@ def truth():
 
 def seconds(layout, profile):
     settings = dict(zip(("tp", "pp", "micro_batch", "recompute"), layout, strict=True))
-    return jaxsim.predict(**JOB, profile=profile, **settings).step_time
+    return jaxsim.predict(**JOB, profile=profile, dp_overlap=False, **settings).step_time
 
 
 @pytest.fixture(scope="module")
@@ -83,14 +90,14 @@ def test_a_fit_that_does_not_converge_keeps_the_old_profile(command, write, tabl
     [
         ("tp,pp\n1,1", ":1: the column step_time_s is missing"),
         ("tp,step_time_s\n1,0.1\n2,100 ms", ":3: step_time_s is '100 ms'"),
-        ("tp,step_time_s\n1,0.1\n2,100", ":3: step_time_s is 100, where about"),
+        ("tp,step_time_s\n1,0.3\n2,300", ":3: step_time_s is 300, where about"),
         ("tp,step_time_s\n1,0.1\n8,0.1", ":3: tp 8 does not divide"),
         ("tp,step_time_s\n1,-1", ":2: step_time_s is empty, or not above zero"),
         ("tp,status,step_time_s\n1,oom,", ":2: no row can be fitted"),
     ],
 )
 def test_a_bad_table_names_its_row(command, write, content, message):
-    done = command("fit", write(content), *FLAGS)
+    done = command("fit", write(content), *FLAGS, "--model=gpt2")
     assert done.status == 2
     assert message in done.err
 
