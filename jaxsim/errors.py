@@ -21,12 +21,30 @@ class JaxsimError(ValueError):
 
     def at(self, file: str | os.PathLike[str], line: int | None = None) -> "JaxsimError":
         """The same error, placed in a file unless it already is."""
-        return JaxsimError(self.cause, self.fix, self.file or file, self.line or line)
+        placed = type(self).__new__(type(self), *self.args)
+        vars(placed).update(vars(self), file=self.file or os.fspath(file), line=self.line or line)
+        return placed
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
         first = printable(f"{place}: {self.cause}" if place else self.cause)
         return f"{first}\n  Fix: {printable(self.fix)}" if self.fix else first
+
+
+class GraphError(JaxsimError):
+    """A file that reads well but cannot run. `check` reports it as a finding of this kind."""
+
+    def __init__(
+        self,
+        kind: str,
+        nodes: Iterable[object],
+        cause: str,
+        fix: str = "",
+        file: str | os.PathLike[str] | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(cause, fix, file, line)
+        self.kind, self.nodes = kind, [str(node) for node in nodes]
 
 
 def printable(text: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsim.arrays import Ragged
-from jaxsim.errors import JaxsimError
+from jaxsim.errors import GraphError, JaxsimError
 from jaxsim.workload.order import depths, find_cycle
 
 MAX_TASKS = 10_000_000
@@ -32,13 +32,15 @@ class Patterns(NamedTuple):
         return cls(np.arange(len(src) + 1), np.ones_like(src), src, dst, ones, ones)
 
 
-class CycleError(JaxsimError):
+class CycleError(GraphError):
     def __init__(self, tasks: list[int], ids: np.ndarray) -> None:
         names = [str(ids[task]) for task in [*tasks, tasks[0]]]
         shown = (
             names if len(names) <= 21 else [*names[:15], f"({len(names) - 20} more)", *names[-5:]]
         )
         super().__init__(
+            "cycle",
+            names[:-1],
             f"tasks wait for each other in a cycle: {' -> '.join(shown)} (each waits for the next).",
             "remove one of these dependencies.",
         )
@@ -65,6 +67,7 @@ class Workload:
     name: str = "workload"
     notes: tuple[str, ...] = ()  # what a reader assumed or passed over
     hosts_are_nodes: bool = False  # whether host_ids were written as nodes of a topology
+    streams: tuple[str, ...] = ()  # each task's stream on its host, where its source has them
 
     def __post_init__(self) -> None:
         if self.tasks == 0:

@@ -1,0 +1,1 @@
+"""Faults in a graph, found without running it."""
