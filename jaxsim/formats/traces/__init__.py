@@ -1,0 +1,1 @@
+"""Traces of real runs: collective tables, Chakra execution traces, PyTorch profiler traces."""
