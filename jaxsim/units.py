@@ -80,6 +80,18 @@ def positive(value: object, what: str) -> float:
     return float(value)
 
 
+def as_bandwidth(value: object, what: str = "bandwidth") -> float:
+    """Bytes per second, from such a number or from text with a unit. Infinity is a free link."""
+    if isinstance(value, float) and value == math.inf:
+        return value
+    return parse_bandwidth(value) if isinstance(value, str) else positive(value, what)
+
+
+def as_time(value: object, what: str = "latency") -> float:
+    """Seconds, from such a number or from text with a unit."""
+    return parse_time(value) if isinstance(value, str) else amount(value, what)
+
+
 def count(value: object, what: str, least: int = 1, most: float = math.inf) -> int:
     """A whole number, from `least` to `most`."""
     if not isinstance(value, int | numbers.Integral) or int(value) < least:

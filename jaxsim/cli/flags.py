@@ -16,7 +16,8 @@ def text(metavar: str, description: str) -> Any:
 
 
 Model = Annotated[
-    str | None, text("NAME|FILE", "A preset such as llama3-70b, a config.json or a TOML file.")
+    str | None,
+    text("NAME|FILE", "A preset such as llama3-70b, a config.json, TOML, or Megatron flags."),
 ]
 Cluster = Annotated[
     str | None, text("NAME|FILE", "A preset such as dgx-h100, a TOML file or a topology file.")
@@ -105,9 +106,13 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
             }
         )
 
-    wrapper: Any = call
-    wrapper.__signature__ = inspect.Signature([*own, *added])
-    wrapper.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+    return with_parameters(call, [*own, *added])
+
+
+def with_parameters(wrapper: Any, parameters: list[inspect.Parameter]) -> Callable[..., None]:
+    """Make typer see these parameters on a function that takes any keywords."""
+    wrapper.__signature__ = inspect.Signature(parameters)
+    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapper
 
 

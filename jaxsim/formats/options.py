@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from jaxsim.errors import JaxsimError
 from jaxsim.formats.text import FilePath
 from jaxsim.network.topology import Network
+from jaxsim.specs.hardware import Cluster
 from jaxsim.specs.model import Model
 
 
@@ -20,10 +21,11 @@ class ReadOptions:
     traced_network: FilePath | Network | None = None
     model: FilePath | Model | None = None
     seq_len: int | None = None
+    network: FilePath | Network | Cluster | None = None  # where it will run; every format allows it
 
     def allow(self, what: str, path: FilePath, *names: str) -> None:
         """Refuse any option but these, which are the ones that mean something for `what`."""
         for name, value in vars(self).items():
-            if value is not None and name not in names:
+            if value is not None and name not in (*names, "network"):
                 flag = f"--{name.replace('_', '-')}"
                 raise JaxsimError(f"{flag} does not apply to {what}.", "leave it out.", path)

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from jaxsim.errors import JaxsimError
-from jaxsim.formats.detect import read_network
 from jaxsim.formats.documents import is_json, located, parse_document, without_version
 from jaxsim.formats.hf_config import model_from_config
+from jaxsim.formats.network_files import read_network
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.specs.fields import from_table
 from jaxsim.specs.hardware import Cluster, Gpu

@@ -21,17 +21,9 @@ from jaxsim.network.topology import (
     cabled,
     check_size,
 )
-from jaxsim.units import count, parse_bandwidth, parse_time, positive
+from jaxsim.units import as_bandwidth, as_time, count, positive
 
 Quantity = float | str
-
-
-def _rate(value: Quantity) -> float:
-    return parse_bandwidth(value) if isinstance(value, str) else value
-
-
-def _time(value: Quantity) -> float:
-    return parse_time(value) if isinstance(value, str) else value
 
 
 class _Plan:
@@ -55,7 +47,7 @@ class _Plan:
     ) -> None:
         self.cables += math.prod(np.broadcast_shapes(a.shape, b.shape))
         check_size(len(self.names), self.cables)
-        self.groups.append((a, b, _rate(bandwidth), _time(latency), link_class))
+        self.groups.append((a, b, as_bandwidth(bandwidth), as_time(latency), link_class))
 
     def network(self, name: str) -> Network:
         return cabled(name, self.names, self.hosts, self.groups)
@@ -93,7 +85,7 @@ def fat_tree(
                 f"give an even radix of {2 * half} or more.",
             )
         half = radix // 2
-    uplink = _rate(bandwidth) / positive(oversubscription, "oversubscription")
+    uplink = as_bandwidth(bandwidth) / positive(oversubscription, "oversubscription")
     leaves = plan.nodes("leaf", -(-hosts // half))
     plan.join(plan.hosts, leaves[plan.hosts // half], bandwidth, latency, NIC)
     if tiers == 2:
@@ -142,13 +134,13 @@ def rail(
     leaves = plan.nodes("leaf", len(first))
     plan.join(plan.hosts, leaves[leaf], bandwidth, latency, NIC)
     if count(spines, "spines", 0):
-        total = _rate(bandwidth) * min(domains_per_leaf, per_site) * (1 if rails else domain)
+        total = as_bandwidth(bandwidth) * min(domains_per_leaf, per_site) * (1 if rails else domain)
         uplink = total / spines / positive(oversubscription, "oversubscription")
         top = plan.nodes("spine", spines * (int(site[-1]) + 1)).reshape(-1, spines)
         plan.join(leaves[:, None], top[site[first]], uplink, latency, FABRIC)
         check_size(0, len(top) ** 2 // 2)
         here, there = np.triu_indices(len(top), 1)
-        between = _rate(bandwidth if site_bandwidth is None else site_bandwidth) / spines
+        between = as_bandwidth(bandwidth if site_bandwidth is None else site_bandwidth) / spines
         plan.join(top[here], top[there], between, site_latency, LONG_HAUL)
     return plan.network("rail")
 

@@ -1,0 +1,77 @@
+"""The flags that say how to read a workload or a job, and the reading that commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from jaxsim.cli import flags
+
+if TYPE_CHECKING:
+    from jaxsim.network.topology import Network
+    from jaxsim.specs.model import Model
+    from jaxsim.workload.graph import Workload
+
+_READING = {
+    "mapping": flags.Mapping,
+    "ranks": Annotated[
+        int | None, flags.text("N", "The world size, where the workload does not state it.")
+    ],
+    "system": Annotated[
+        str | None, flags.text("FILE", "An ASTRA-sim system file, for its collective algorithms.")
+    ],
+    "iterations": Annotated[
+        int | None, flags.text("N", "Training iterations to run, where the format has them.")
+    ],
+    "traced_network": Annotated[
+        str | None, flags.text("SPEC|FILE", "The network on which a trace was recorded.")
+    ],
+}
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reading flags. They arrive as `reading`, keywords for `read_workload`."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _READING.items()
+    ]
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        reading = {name: values.pop(name, None) for name in _READING}
+        command(**values, reading=reading)
+
+    return flags.with_parameters(call, sorted([*own, *added], key=lambda p: p.kind))
+
+
+def workload_and_networks(
+    path: str,
+    reading: dict[str, Any],
+    networks: list[str] | None,
+    cluster: str | None = None,
+    gpu: str | None = None,
+) -> tuple["Workload", list["Network"]]:
+    """The cluster's network comes last. Collectives are laid out for it, or else for the first."""
+    from jaxsim.formats.detect import read_workload
+    from jaxsim.formats.network_files import read_network
+    from jaxsim.formats.spec_files import read_cluster
+
+    sources = networks or []
+    machines = None if cluster is None else read_cluster(cluster, gpu=gpu)
+    workload = read_workload(path, **reading, network=machines or next(iter(sources), None))
+    built = [read_network(source, hosts=workload.hosts) for source in sources]
+    return workload, built if machines is None else [*built, machines.network(workload.hosts)]
+
+
+def job_from_flags(
+    model: str | None, sizes: dict[str, Any], settings: dict[str, Any], pin_layout: bool
+) -> tuple["Model", dict[str, Any], dict[str, Any], list[str]]:
+    """The model, sizes, layout settings and notes. Megatron flags fill in what is None or absent.
+
+    Without `pin_layout`, the file's layout is left open, for a search to choose.
+    """
+    from jaxsim.formats.spec_files import read_model
+
+    (name,) = flags.require(model=model)
+    return read_model(name), sizes, settings, []

@@ -1,0 +1,22 @@
+"""A network from a spec or from a file in any format."""
+
+import os
+
+from jaxsim.formats.ns3_topology import parse_ns3_topology
+from jaxsim.formats.text import FilePath, read_text
+from jaxsim.network.spec import from_spec, looks_like_spec
+from jaxsim.network.topology import Network
+
+
+def is_spec(source: object) -> bool:
+    return isinstance(source, str) and looks_like_spec(source) and not os.path.isfile(source)
+
+
+def read_network(source: FilePath, *, hosts: int | None = None) -> Network:
+    """The network in a topology file, or the one that a spec such as `star:100Gbps` describes.
+
+    `hosts` is the size of a spec that gives none.
+    """
+    if is_spec(source):
+        return from_spec(str(source), hosts)
+    return parse_ns3_topology(read_text(source), source)
