@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from jaxsim.cli import flags
 from jaxsim.cli.progress import progress_bar
+from jaxsim.cli.reading import job_from_flags
 from jaxsim.cli.startup import cache_compiled_programs
 from jaxsim.errors import JaxsimError
 
@@ -56,7 +57,7 @@ def predict(
 ) -> None:
     """Predict the time and memory of a training step. Defaults are in brackets."""
     from jaxsim.formats.run_table import read_given
-    from jaxsim.formats.spec_files import read_cluster, read_model
+    from jaxsim.formats.spec_files import read_cluster
 
     budget = flags.budget(tokens, price)
     sizes: dict[str, Any] = {"gpus": gpus, "global_batch": global_batch, "seq_len": seq_len}
@@ -68,16 +69,18 @@ def predict(
         )
     if out is not None:
         raise JaxsimError("--out is for the table of --runs.", "add --runs, or use --json.")
-    model_name, cluster_name, *_ = flags.require(model=model, cluster=cluster, **sizes)
-    described = read_model(model_name), read_cluster(cluster_name, gpu=gpu)
+    if model is None:
+        flags.require(model=model, cluster=cluster, **sizes)
+    described, sizes, settings, notes = job_from_flags(model, sizes, settings, pin_layout=True)
+    machines = read_cluster(flags.require(cluster=cluster, **sizes)[0], gpu=gpu)
 
     from jaxsim.report import prediction as report
     from jaxsim.training import api
 
     cache_compiled_programs()
-    found = api.predict(*described, **sizes, profile=profile, **settings)
+    found = api.predict(described, machines, **sizes, profile=profile, **settings)
     return print(
-        json.dumps(report.as_json(found, *budget), indent=2)
+        json.dumps(report.as_json(found, *budget, notes), indent=2)
         if as_json
-        else report.as_text(found, *budget)
+        else report.as_text(found, *budget, notes)
     )

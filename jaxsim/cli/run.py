@@ -2,11 +2,12 @@
 
 import json
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from jaxsim.cli import flags
+from jaxsim.cli.reading import with_reading, workload_and_networks
 from jaxsim.cli.startup import cache_compiled_programs
 from jaxsim.errors import JaxsimError, quoted
 
@@ -25,15 +26,21 @@ def _link_class(text: str) -> tuple[int, int, str]:
     return int(match[1]), int(match[2]), match[3]
 
 
+@with_reading
 def run(
     workload: Annotated[
-        str, Argument(metavar="WORKLOAD", help="A flow DAG file, or example:pipeline.")
+        str,
+        Argument(
+            metavar="WORKLOAD", help="A workload or a trace in any format, or example:pipeline."
+        ),
     ],
+    reading: dict[str, Any],
     network: Annotated[list[str] | None, Option(metavar="SPEC|FILE", help=_NETWORK_HELP)] = None,
     cluster: flags.Cluster = None,
     gpu: flags.Gpu = None,
     profile: flags.Profile = None,
-    mapping: flags.Mapping = None,
+    model: flags.Model = None,
+    seq_len: flags.SeqLen = None,
     placement: flags.Placement = None,
     routing: flags.Routing = "equal-split",
     link_class: Annotated[
@@ -57,10 +64,8 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Simulate a workload on a network."""
-    from jaxsim.formats.detect import read_network, read_workload
     from jaxsim.formats.output import check_writable
     from jaxsim.formats.profile_file import read_profile
-    from jaxsim.formats.spec_files import read_cluster
     from jaxsim.formats.task_times import write_task_times
     from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_jitter, check_samples
 
@@ -75,11 +80,11 @@ def run(
     if tasks is not None:
         if len(network) + (cluster is not None) > 1:
             raise JaxsimError("--tasks holds the times of one run.", "give one --network with it.")
-        check_writable(tasks, [workload, mapping, placement, cluster, profile, *network])
-    graph = read_workload(workload, mapping=mapping)
-    networks = [read_network(source, hosts=graph.hosts) for source in network]
-    if cluster is not None:
-        networks.append(read_cluster(cluster, gpu=gpu).network(graph.hosts))
+        named = [value for value in reading.values() if isinstance(value, str)]
+        check_writable(tasks, [workload, placement, cluster, profile, model, *named, *network])
+    graph, networks = workload_and_networks(
+        workload, reading | {"model": model, "seq_len": seq_len}, network, cluster, gpu
+    )
     for change in map(_link_class, link_class or []):
         networks = [each.with_class(*change) for each in networks]
 

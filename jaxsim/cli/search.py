@@ -9,6 +9,7 @@ from typer import Option
 
 from jaxsim.cli import flags
 from jaxsim.cli.progress import progress_bar
+from jaxsim.cli.reading import job_from_flags
 from jaxsim.cli.startup import cache_compiled_programs
 from jaxsim.errors import JaxsimError, quoted
 
@@ -58,13 +59,15 @@ def search(
     **settings: Any,
 ) -> None:
     """Find the fastest parallel layouts that fit. A layout flag pins that choice."""
-    from jaxsim.formats.spec_files import read_cluster, read_model
+    from jaxsim.formats.spec_files import read_cluster
 
     budget = flags.budget(tokens, price)
-    model_name, cluster_name, _, batch, length = flags.require(
-        model=model, cluster=cluster, gpus=gpus, global_batch=global_batch, seq_len=seq_len
-    )
-    described, base = read_model(model_name), read_cluster(cluster_name, gpu=gpu)
+    counts = _numbers(gpus, int, "--gpus")
+    sizes = {"gpus": next(iter(counts), None), "global_batch": global_batch, "seq_len": seq_len}
+    if model is None:
+        flags.require(model=model, cluster=cluster, **sizes)
+    described, sizes, settings, notes = job_from_flags(model, sizes, settings, pin_layout=False)
+    base = read_cluster(flags.require(cluster=cluster, **sizes)[0], gpu=gpu)
     if base.topology is not None and (nic_bandwidth or oversubscription):
         raise JaxsimError(
             "a topology file fixes its own bandwidths.", "change them in the file.", cluster
@@ -72,7 +75,7 @@ def search(
     cases = [
         (count, dataclasses.replace(base, nic_bandwidth=rate, oversubscription=ratio))
         for count, rate, ratio in itertools.product(
-            _numbers(gpus, int, "--gpus"),
+            counts or [sizes["gpus"]],
             _listed(nic_bandwidth) or [base.nic_bandwidth],
             _numbers(oversubscription, float, "--oversubscription") or [base.oversubscription],
         )
@@ -85,7 +88,7 @@ def search(
     results = []
     for count, each in cases:
         with progress_bar(f"Layouts on {count:,} GPUs") as progress:
-            sizes = {"gpus": count, "global_batch": batch, "seq_len": length}
+            sizes["gpus"] = count
             results.append(
                 searching.search(
                     described,
@@ -99,7 +102,7 @@ def search(
                 )
             )
     print(
-        json.dumps(report.as_json(results, *budget), indent=2)
+        json.dumps(report.as_json(results, *budget, notes), indent=2)
         if as_json
-        else report.as_text(results, *budget)
+        else report.as_text(results, *budget, notes)
     )

@@ -1,5 +1,6 @@
 """The output of `jaxsim predict` for one job."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from jaxsim.report.text import counted, error_bar, paragraphs, remarks, table
@@ -22,7 +23,10 @@ _PARTS = {
 
 
 def as_json(
-    found: Prediction, tokens: float | None = None, price: float | None = None
+    found: Prediction,
+    tokens: float | None = None,
+    price: float | None = None,
+    notes: Sequence[str] = (),
 ) -> dict[str, Any]:
     job = found.job
     return {
@@ -41,6 +45,7 @@ def as_json(
         "spare_memory_gib": found.spare_memory / GIB,
         "relative_error": found.error,
         "warnings": found.warnings,
+        "notes": list(notes),
         "fullest_stage": found.fullest_stage,
         **({"days": found.days(tokens)} if tokens else {}),
         **({"cost": found.cost(tokens, price)} if tokens and price else {}),
@@ -121,7 +126,12 @@ def memory_table(found: Prediction) -> list[str]:
     return table([(title, ""), *rows], "<>")
 
 
-def as_text(found: Prediction, tokens: float | None = None, price: float | None = None) -> str:
+def as_text(
+    found: Prediction,
+    tokens: float | None = None,
+    price: float | None = None,
+    notes: Sequence[str] = (),
+) -> str:
     job, rate = found.job, found.tokens_per_second
     facts = [
         ("Step time", format_time(found.step_time) + error_bar(found.step_time, found.error)),
@@ -139,5 +149,6 @@ def as_text(found: Prediction, tokens: float | None = None, price: float | None 
         table(facts, "<<"),
         time_table(found),
         memory_table(found),
+        remarks("Note", notes),
         remarks("Warning", found.warnings),
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxsim.analysis.run_summary import PROBE_JITTER, RunSummary, Spread
+from jaxsim.report import replay
 from jaxsim.report.text import counted, error_bar, paragraphs, ranges, remarks, table
 from jaxsim.units import format_bandwidth, format_bytes, format_time
 
@@ -76,6 +77,7 @@ def _network_json(summary: RunSummary) -> dict[str, Any]:
         ],
         "placement": dict(zip(hosts, simulation.placement.tolist(), strict=True)),
         "jitter": summary.spread and _spread_json(summary.spread),
+        **replay.keys(summary),
         "relative_error": _error(summary),
         "warnings": _warnings(summary),
         "notes": _notes(summary),
@@ -166,7 +168,11 @@ def _comparison(summaries: Sequence[RunSummary]) -> list[str]:
 def as_text(summaries: Sequence[RunSummary]) -> str:
     notes = dict.fromkeys(note for summary in summaries for note in _notes(summary))
     return paragraphs(
-        *(block for summary in summaries for block in (_facts(summary), _links(summary))),
+        *(
+            block
+            for summary in summaries
+            for block in (_facts(summary), replay.lines(summary), _links(summary))
+        ),
         _comparison(summaries) if len(summaries) > 1 else [],
         remarks("Note", notes),
         remarks("Warning", (warning for summary in summaries for warning in _warnings(summary))),

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxsim.errors import printable
 from jaxsim.formats.tables import Table
-from jaxsim.report.text import counted, paragraphs, ranges, remarks, table
+from jaxsim.report.text import MOST_RANGES, counted, paragraphs, ranges, remarks, table
 from jaxsim.searching.runs import Run, grouped
 from jaxsim.training.prediction import Prediction
 from jaxsim.units import format_time
@@ -28,8 +28,8 @@ def extended(source: Table, results: Results) -> Iterator[list[str]]:
         yield [*(run.row.cells[index] for index in kept), *cells]
 
 
-def _lines(numbers: list[int]) -> str:
-    return f"line{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+def _lines(numbers: list[int], most: int = MOST_RANGES) -> str:
+    return f"line{'s' * (len(numbers) > 1)} {ranges(numbers, most)}"
 
 
 def assumptions(runs: Sequence[Run]) -> list[str]:
@@ -42,8 +42,7 @@ def problems(runs: Sequence[Run]) -> list[str]:
         ((run.problem.cause, run.problem.fix), run.row.line) for run in runs if run.problem
     )
     return [
-        f"line{'s' * (len(lines) > 1)} {ranges(lines, len(lines))}: {cause} Fix: {fix}"
-        for (cause, fix), lines in groups.items()
+        f"{_lines(lines, len(lines))}: {cause} Fix: {fix}" for (cause, fix), lines in groups.items()
     ]
 
 

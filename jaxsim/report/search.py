@@ -34,10 +34,12 @@ def _case_json(result: Search, tokens: float | None, price: float | None) -> dic
     }
 
 
-def as_json(results: Sequence[Search], tokens: float | None, price: float | None) -> dict[str, Any]:
+def as_json(
+    results: Sequence[Search], tokens: float | None, price: float | None, notes: Sequence[str]
+) -> dict[str, Any]:
     """The first case's figures; with several cases, those of all under `compared`."""
     each = [_case_json(result, tokens, price) for result in results]
-    return each[0] | ({"compared": each} if len(each) > 1 else {})
+    return each[0] | {"notes": list(notes)} | ({"compared": each} if len(each) > 1 else {})
 
 
 def _ranking(best: Sequence[Prediction]) -> list[str]:
@@ -139,6 +141,12 @@ def _comparison(results: Sequence[Search], tokens: float | None, price: float | 
     return table(rows, ">" * (len(rows[0]) - 1) + "<")
 
 
-def as_text(results: Sequence[Search], tokens: float | None, price: float | None) -> str:
+def as_text(
+    results: Sequence[Search], tokens: float | None, price: float | None, notes: Sequence[str]
+) -> str:
     blocks = [block for result in results for block in _case(result, tokens, price)]
-    return paragraphs(*blocks, _comparison(results, tokens, price) if len(results) > 1 else [])
+    return paragraphs(
+        *blocks,
+        _comparison(results, tokens, price) if len(results) > 1 else [],
+        remarks("Note", notes),
+    )

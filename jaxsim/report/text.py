@@ -8,6 +8,7 @@ from jaxsim.errors import printable
 from jaxsim.units import format_time
 
 _WIDTH = 100
+MOST_RANGES = 24
 
 
 def table(rows: Sequence[Sequence[str]], align: str, indent: int = 0) -> list[str]:
@@ -39,7 +40,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def ranges(numbers: Sequence[int], most: int = 24) -> str:
+def ranges(numbers: Sequence[int], most: int = MOST_RANGES) -> str:
     """Numbers in their order, with runs written as `3-7`."""
     runs = [
         [n for _, n in run]
