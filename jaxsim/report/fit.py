@@ -6,16 +6,14 @@ import numpy as np
 
 from jaxsim.errors import printable
 from jaxsim.fitting.result import Fit
-from jaxsim.report.text import counted, paragraphs, remarks, table
+from jaxsim.report.text import Grid, counted, paragraphs, remarks, table
 from jaxsim.units import format_bandwidth, format_time
 
 _WORST = 5
 
 
-def _worst(fit: Fit) -> list[int]:
-    return np.argsort(-np.abs(np.log(fit.predicted / fit.measured)), kind="stable")[
-        :_WORST
-    ].tolist()
+def worst_rows(fit: Fit, most: int = _WORST) -> list[int]:
+    return np.argsort(-np.abs(np.log(fit.predicted / fit.measured)), kind="stable")[:most].tolist()
 
 
 def as_json(fit: Fit) -> dict[str, Any]:
@@ -41,15 +39,15 @@ def as_json(fit: Fit) -> dict[str, Any]:
                 "measured_s": fit.measured[row],
                 "predicted_s": fit.predicted[row],
             }
-            for row in _worst(fit)
+            for row in worst_rows(fit)
         ],
         "fits_right": fit.fits_right[0] / fit.fits_right[1] if fit.fits_right[1] else None,
         "notes": fit.notes,
     }
 
 
-def _slow_links(fit: Fit, sought: bool) -> list[str]:
-    texts = [
+def slow_links(fit: Fit) -> list[str]:
+    return [
         f"{name} runs at {format_bandwidth(bandwidth)}, {bandwidth / nominal:.1%} of its nominal bandwidth."
         + (
             f" These carry the same transfers and cannot be told apart from it: {', '.join(others)}."
@@ -58,7 +56,22 @@ def _slow_links(fit: Fit, sought: bool) -> list[str]:
         )
         for name, bandwidth, nominal, others in fit.slow_links
     ]
-    return remarks("Slow link", texts or ["none was found."] * sought)
+
+
+def parameter_grid(fit: Fit) -> Grid:
+    rows = [
+        (
+            name,
+            f"{before:.3g}",
+            f"{after:.3g}",
+            f"+/- {uncertainty:.1%}",
+            "" if determined else "not determined by these data",
+        )
+        for name, (before, after, uncertainty, determined) in sorted(
+            fit.parameters.items(), key=lambda item: not item[1].determined
+        )
+    ]
+    return Grid(("Parameter", "before", "after", "", ""), rows, "<>>><")
 
 
 def as_text(fit: Fit, out: str | None, per_link: bool) -> str:
@@ -78,18 +91,6 @@ def as_text(fit: Fit, out: str | None, per_link: bool) -> str:
             f"written to {printable(out)}" if out else "not saved: give --out PROFILE.toml",
         ),
     ]
-    parameters = [
-        (
-            name,
-            f"{before:.3g}",
-            f"{after:.3g}",
-            f"+/- {uncertainty:.1%}",
-            "" if determined else "not determined by these data",
-        )
-        for name, (before, after, uncertainty, determined) in sorted(
-            fit.parameters.items(), key=lambda item: not item[1].determined
-        )
-    ]
     worst = [
         (
             fit.labels[row],
@@ -97,12 +98,12 @@ def as_text(fit: Fit, out: str | None, per_link: bool) -> str:
             format_time(fit.predicted[row]),
             f"{fit.predicted[row] / fit.measured[row] - 1:+.1%}",
         )
-        for row in _worst(fit)
+        for row in worst_rows(fit)
     ]
     return paragraphs(
         table(facts, "<<"),
-        _slow_links(fit, per_link),
-        table([("Parameter", "before", "after", "", ""), *parameters], "<>>><"),
+        remarks("Slow link", slow_links(fit) or ["none was found."] * per_link),
+        parameter_grid(fit).lines(),
         table([("Worst rows", "measured", "predicted", "error"), *worst], "<>>>"),
         remarks("Note", fit.notes),
     )

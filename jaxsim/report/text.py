@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from jaxsim.errors import printable
 from jaxsim.units import format_time
@@ -22,6 +23,23 @@ def table(rows: Sequence[Sequence[str]], align: str, indent: int = 0) -> list[st
         for row in cells
     )
     return [" " * indent + line.rstrip() for line in lines]
+
+
+class Grid(NamedTuple):
+    """A table that the terminal and the HTML report both show."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str
+
+    def lines(self, indented: bool = False) -> list[str]:
+        rows = [("  " * indented + first, *rest) for first, *rest in self.rows]
+        return table([self.header, *rows], self.align) if rows else []
+
+
+def shortened(text: str, longest: int = 80) -> str:
+    """A user's words, safe to show and short enough for a cell or a label."""
+    return printable(text if len(text) <= longest else f"{text[: longest - 3]}...")
 
 
 def remarks(label: str, texts: Iterable[str]) -> list[str]:
