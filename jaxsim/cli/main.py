@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxsim import __version__
+from jaxsim.cli.check import check
 from jaxsim.cli.fit import fit
 from jaxsim.cli.predict import predict
 from jaxsim.cli.run import run
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in search, predict, run, fit:
+for command in search, predict, run, fit, check:
     app.command()(command)
 
 
