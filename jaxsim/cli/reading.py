@@ -71,7 +71,7 @@ def job_from_flags(
 
     Without `pin_layout`, the file's layout is left open, for a search to choose.
     """
-    from jaxsim.formats.spec_files import read_model
+    from jaxsim.formats.spec_files import read_launch
 
     (name,) = flags.require(model=model)
-    return read_model(name), sizes, settings, []
+    return read_launch(name, sizes, settings, pin_layout)

@@ -6,12 +6,23 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxsim.errors import JaxsimError, one_of
+from jaxsim.formats.astra.network import is_astra_network
+from jaxsim.formats.astra.rows import is_astra_workload
+from jaxsim.formats.astra.system import is_astra_system
+from jaxsim.formats.astra.workload import parse_astra_workload
+from jaxsim.formats.dot import is_dot, parse_dot_workload
 from jaxsim.formats.flow_dag import parse_flow_dag
+from jaxsim.formats.flow_list import is_flow_list, parse_flow_list
 from jaxsim.formats.flow_records import is_flow_dag
 from jaxsim.formats.host_maps import read_mapping
+from jaxsim.formats.layer_entries import is_layer_graph
+from jaxsim.formats.layer_graph import parse_layer_graph
+from jaxsim.formats.megatron_args import is_megatron_args
 from jaxsim.formats.network_files import read_network
+from jaxsim.formats.ns3_topology import is_ns3_topology
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, read_text
+from jaxsim.formats.traces.detect import read_trace
 from jaxsim.network.topology import Network
 from jaxsim.specs.hardware import Cluster
 from jaxsim.specs.model import Model
@@ -29,34 +40,42 @@ def _example(name: str) -> Path:
     return files[one_of(name, files, "example")]
 
 
+def _unknown(text: str, path: FilePath) -> JaxsimError:
+    for is_other, what, flag in [
+        (is_astra_network, "an ASTRA-sim network", "--network"),
+        (is_ns3_topology, "an ns-3 topology", "--network"),
+        (is_astra_system, "an ASTRA-sim system file", "--system"),
+        (is_megatron_args, "a list of Megatron flags", "jaxsim predict --model"),
+    ]:
+        if is_other(text):
+            return JaxsimError(f"the file is {what}, not a workload.", f"give it to {flag}.", path)
+    return JaxsimError(
+        "the file is not a workload in a known format.",
+        "give a flow DAG, a layer graph, an ASTRA-sim or SimAI workload, an ns-3 flow list, a DOT "
+        "graph, or a Chakra, PyTorch or collective trace.",
+        path,
+    )
+
+
 def _read(path: FilePath, options: ReadOptions) -> Workload:
-    try:
-        from jaxsim.formats.traces import read_trace
-    except ImportError:
-        try:
-            from jaxsim.formats.traces.detect import read_trace
-        except ImportError:
-            read_trace = None
-    if read_trace and (trace := read_trace(path, options)) is not None:
+    if (trace := read_trace(path, options)) is not None:
         return trace
     text = read_text(path)
-    try:
-        from jaxsim.formats.dot import is_dot, parse_dot_workload
-    except ImportError:
-        pass
-    else:
-        if is_dot(text):
-            return parse_dot_workload(text, path, options)
-    if not is_flow_dag(text):
-        raise JaxsimError(
-            "the file is not a workload in a known format: it has no record.",
-            "give a flow DAG, whose records have src=, dst= and depend_flow=.",
-            path,
-        )
-    options.allow("a flow DAG", path, "mapping")
-    mapping = options.mapping
-    hosts = mapping if mapping is None or isinstance(mapping, Mapping) else read_mapping(mapping)
-    return parse_flow_dag(text, path, hosts)
+    if is_dot(text):
+        return parse_dot_workload(text, path, options)
+    if is_flow_dag(text):
+        options.allow("a flow DAG", path, "mapping")
+        given = options.mapping
+        hosts = given if given is None or isinstance(given, Mapping) else read_mapping(given)
+        return parse_flow_dag(text, path, hosts)
+    if is_layer_graph(text):
+        return parse_layer_graph(text, path, options)
+    if is_flow_list(text, path):
+        options.allow("an ns-3 flow list", path)
+        return parse_flow_list(text, path)
+    if is_astra_workload(text, path):
+        return parse_astra_workload(text, path, options)
+    raise _unknown(text, path)
 
 
 def read_workload(

@@ -5,7 +5,7 @@ import re
 from array import array
 
 from jaxsim.errors import JaxsimError, quoted
-from jaxsim.formats.text import FilePath, content_lines, is_whole, skipped_lines
+from jaxsim.formats.text import HEAD, FilePath, content_lines, is_whole, skipped_lines
 from jaxsim.workload.graph import MAX_TASKS
 
 _EXAMPLE = (
@@ -17,7 +17,7 @@ _HEAD = re.compile(r'(\d{1,18})[\s,;|"]+([-+]?\d{1,18})[\s,;|"]+', re.ASCII)
 _ID_LIST = re.compile(r'\[(?:[\s,;|"]|\d{1,18}\b)*+\]', re.ASCII)
 _DIGITS = re.compile(r"\d+")
 _NOTE = re.compile(r"note\s*=", re.IGNORECASE)
-_RECORD = re.compile(r"(?:src|dst|depend_flow)\s*=", re.IGNORECASE)
+_RECORD = re.compile(r"(?<![a-z_])(?:src|dst|depend_flow)\s*=", re.IGNORECASE)
 _REQUIRED = frozenset({"src", "dst", "depend_flow"})
 _KNOWN = _REQUIRED | {"size", "lat", "invoke_flow", "depend_node", "invoke_node"}
 
@@ -35,7 +35,7 @@ class Records:
 
 
 def is_flow_dag(text: str) -> bool:
-    return _RECORD.search(text, 0, 1 << 16) is not None
+    return _RECORD.search(text, 0, HEAD) is not None
 
 
 def _vertex(fields: dict[str, str], key: str) -> int:

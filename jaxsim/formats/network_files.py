@@ -2,6 +2,7 @@
 
 import os
 
+from jaxsim.formats.astra.network import is_astra_network, parse_astra_network
 from jaxsim.formats.ns3_topology import parse_ns3_topology
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.network.spec import from_spec, looks_like_spec
@@ -19,4 +20,5 @@ def read_network(source: FilePath, *, hosts: int | None = None) -> Network:
     """
     if is_spec(source):
         return from_spec(str(source), hosts)
-    return parse_ns3_topology(read_text(source), source)
+    text = read_text(source)
+    return (parse_astra_network if is_astra_network(text) else parse_ns3_topology)(text, source)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsim.errors import JaxsimError, quoted
-from jaxsim.formats.text import FilePath, content_lines, is_whole, skipped_lines
+from jaxsim.formats.text import HEAD, FilePath, content_lines, fields, is_whole, skipped_lines
 from jaxsim.network.topology import FABRIC, LONG_HAUL, NIC, NVLINK, Network, cabled, check_size
 from jaxsim.units import parse_bandwidth, parse_time
 
@@ -18,7 +18,7 @@ LONG_HAUL_LATENCY = 50e-6  # 10 km of fibre: no cable inside a site is that long
 _HEADER = "begin with 'NODES SWITCHES LINKS', then the switch ids, then one link per line."
 _LINK = "write it like '0 4 100Gbps 1us 0' (ends, rate, delay, error rate)."
 _UNIT = re.compile(r"(?<=[\d.])\s+(?=[^\W\d])")
-_SEPARATOR = re.compile(r'[\s;|"]+')
+_A_LINK = re.compile(r"^\d+[ \t]+\d+[ \t]+[\d.]+[KMGT]bps\b", re.MULTILINE)
 
 Lines = Iterator[tuple[int, str]]
 
@@ -31,19 +31,14 @@ class _Header(NamedTuple):
     gpus_per_server: int
 
 
-def _tokens(line: str) -> list[str]:
-    """Commas separate fields only on a line that has no other separator."""
-    return (
-        [t.strip(",") for t in _SEPARATOR.split(line)]
-        if _SEPARATOR.search(line)
-        else line.split(",")
-    )
+def is_ns3_topology(text: str) -> bool:
+    return _A_LINK.search(text, 0, HEAD) is not None
 
 
 def _header(lines: Lines, path: FilePath) -> tuple[_Header, list[int]]:
     above = []
     for number, line in lines:
-        tokens = _tokens(line)
+        tokens = fields(line)
         if tokens[0] == "TOPOLOGY_FILE":
             fix = f"give the topology file that it names, {quoted(' '.join(tokens[1:2]), 200)}."
             raise JaxsimError("these are a run's settings, not a topology.", fix, path, number)
@@ -79,7 +74,7 @@ def _switches(lines: Lines, header: _Header, path: FilePath) -> list[int]:
     while len(ids) < wanted and (found := next(lines, None)):
         number = found[0]
         try:
-            ids += [_node(token, header.nodes) for token in _tokens(found[1])]
+            ids += [_node(token, header.nodes) for token in fields(found[1])]
         except JaxsimError as error:
             cause = f"expected {wanted} switch ids, but {error.cause}"
             raise JaxsimError(cause, error.fix, path, number) from None
@@ -93,7 +88,7 @@ _bandwidth, _delay = functools.lru_cache(parse_bandwidth), functools.lru_cache(p
 
 
 def _cable(line: str, nodes: int) -> tuple[int, int, float, float, float]:
-    tokens = _tokens(_UNIT.sub("", line.partition("#")[0].strip()))
+    tokens = fields(_UNIT.sub("", line.partition("#")[0].strip()))
     if len(tokens) not in (4, 5):
         raise JaxsimError(f"{quoted(line)} is not a link.", _LINK)
     a, b = _node(tokens[0], nodes), _node(tokens[1], nodes)
@@ -126,7 +121,7 @@ def parse_ns3_topology(text: str, path: FilePath) -> Network:
     a, b = a.astype(np.int64), b.astype(np.int64)
 
     notes = skipped_lines(above, "above the topology's header")
-    if surplus := [number for number, line in lines if all(map(is_whole, _tokens(line)[:2]))]:
+    if surplus := [number for number, line in lines if all(map(is_whole, fields(line)[:2]))]:
         notes += skipped_lines(surplus, f"past the {header.links} links that the header counts")
     if loss.any():
         notes.append("Packet loss is not modelled: the links' error rates were ignored.")

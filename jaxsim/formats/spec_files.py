@@ -3,10 +3,13 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 from jaxsim.errors import JaxsimError
+from jaxsim.formats.astra.network import is_astra_network
 from jaxsim.formats.documents import is_json, located, parse_document, without_version
 from jaxsim.formats.hf_config import model_from_config
+from jaxsim.formats.megatron_args import Launch, is_megatron_args, parse_megatron_args
 from jaxsim.formats.network_files import read_network
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.specs.fields import from_table
@@ -23,18 +26,31 @@ def _is_name(source: FilePath) -> bool:
 
 
 def read_model(source: FilePath) -> Model:
-    """A preset such as `llama3-70b`, a Hugging Face config.json or its folder, or a TOML file."""
+    """A preset such as `llama3-70b`, a Hugging Face config.json or its folder, a TOML file, or
+    a file of Megatron-LM's launch flags.
+    """
     if os.path.isfile(os.path.join(source, "config.json")):
         source = Path(source, "config.json")
     if _is_name(source):
         return Model.preset(str(source))
     text, path = read_text(source), Path(source)
+    if is_megatron_args(text):
+        return parse_megatron_args(text, source, pin_layout=False).model
     document = parse_document(text, source)
     name = path.absolute().parent.name if path.name == "config.json" else path.stem
     with located(text, source):
         if is_json(text):
             return model_from_config(document, name)
         return from_table(Model, {"name": name} | without_version(document))
+
+
+def read_launch(
+    source: FilePath, sizes: dict[str, Any], settings: dict[str, Any], pin_layout: bool
+) -> Launch:
+    """A model. Megatron flags also fill in the sizes that are None, and the settings not given."""
+    if os.path.isfile(source) and is_megatron_args(text := read_text(source)):
+        return parse_megatron_args(text, source, sizes, settings, pin_layout)
+    return Launch(read_model(source), sizes, settings, [])
 
 
 def _check_units(table: dict) -> None:
@@ -53,7 +69,7 @@ def read_cluster(source: FilePath, *, gpu: Gpu | str | None = None) -> Cluster:
         cluster = Cluster.preset(str(source))
         return cluster if gpu is None else dataclasses.replace(cluster, gpu=gpu)
     text = read_text(source)
-    if "=" not in text and not is_json(text):
+    if is_astra_network(text) or ("=" not in text and not is_json(text)):
         topology = read_network(source)
         if gpu is None:
             raise JaxsimError(

@@ -3,16 +3,23 @@
 import codecs
 import gzip
 import io
+import math
 import os
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 
-from jaxsim.errors import JaxsimError
+from jaxsim.errors import JaxsimError, quoted
 
 FilePath = str | os.PathLike[str]
 
 MAX_BYTES = 1 << 30  # also after decompression
 MAX_LINE = 1 << 24
+HEAD = 1 << 16  # characters in which a format must show itself
+_SEPARATOR = re.compile(r'[\s;|"]+')
+_DECIMAL = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_LARGEST = 1e18
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -88,22 +95,63 @@ def content_lines(text: str, path: FilePath) -> Iterator[tuple[int, str]]:
 
     Spaces, and the empty cells that a spreadsheet adds, are trimmed from both ends.
     """
-    number, begin = 0, 0
+    index, begin = 0, 0
     while begin < len(text):
         end = text.find("\n", begin)
         end = len(text) if end < 0 else end
-        number += 1
+        index += 1
         if end - begin > MAX_LINE:
             cause = f"the line is longer than {MAX_LINE:,} characters, which is the limit."
-            raise JaxsimError(cause, "put each record on a line of its own.", path, number)
+            raise JaxsimError(cause, "put each record on a line of its own.", path, index)
         line, begin = text[begin:end].strip(' \t\f,;"\ufeff'), end + 1
         if line and line[0] != "#":
-            yield number, line
+            yield index, line
 
 
 def is_whole(token: str) -> bool:
     """Whether a token is a plain whole number that fits in 64 bits."""
     return token.isascii() and token.isdigit() and len(token) <= 18
+
+
+def fields(line: str) -> list[str]:
+    """A line's fields. Commas separate them only on a line that has no other separator."""
+    if not _SEPARATOR.search(line):
+        return line.split(",")
+    return [field for part in _SEPARATOR.split(line) if (field := part.strip(","))] or [""]
+
+
+def is_number(token: str) -> bool:
+    return len(token) < 64 and _DECIMAL.fullmatch(token) is not None
+
+
+def number(token: str, what: str, unit: str) -> float:
+    """A plain amount, zero or more. A comma marks decimals, unless it could mark thousands."""
+    if re.fullmatch(r"[1-9]\d{0,2}(?:,\d{3})+", token):
+        raise JaxsimError(
+            f"the comma in {what} {quoted(token)} could mark decimals or thousands.",
+            "use a decimal point, and no thousands separator.",
+        )
+    value = float(token.replace(",", ".")) if is_number(token) else math.nan
+    if not 0 <= value <= _LARGEST:
+        fix = f"give a plain number of {unit}, from 0 to {_LARGEST:g}."
+        raise JaxsimError(f"{what} is {quoted(token)}.", fix)
+    return value
+
+
+def whole(token: str, what: str, least: int = 0) -> int:
+    """A count or an index. Spreadsheets may write 8 as 8.0."""
+    digits = re.sub(r"[.,]00?$", "", token)
+    if not is_whole(digits) or int(digits) < least:
+        raise JaxsimError(f"{what} is {quoted(token)}.", f"give a whole number, {least} or more.")
+    return int(digits)
+
+
+@contextmanager
+def at_line(path: FilePath, line: int | None) -> Iterator[None]:
+    try:
+        yield
+    except JaxsimError as error:
+        raise error.at(path, line) from None
 
 
 def skipped_lines(numbers: list[int], where: str) -> list[str]:

@@ -4,8 +4,10 @@ A bandwidth is bytes per second or text such as "100Gbps"; a latency is seconds 
 such as "1us".
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -145,18 +147,45 @@ def rail(
     return plan.network("rail")
 
 
-def _grid(name: str, shape: Sequence[int], bandwidth: Quantity, latency: Quantity) -> Network:
-    sides = [count(side, "a side of the torus") for side in shape]
-    plan = _Plan(math.prod(sides))
-    stride = 1
-    for side in sides:
-        position = plan.hosts // stride % side
-        onward = plan.hosts + stride * ((position + 1) % side - position)
-        # Round a ring of two, both neighbours are the same host: one cable, not two.
-        wanted = (position < side - 1) | (side > 2)
-        plan.join(plan.hosts[wanted], onward[wanted], bandwidth, latency, NIC)
+class Dimension(NamedTuple):
+    wiring: str  # "ring", "fully_connected" or "switch"
+    side: int
+    bandwidth: Quantity
+    latency: Quantity
+    link_class: int = NIC
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Grid(Network):
+    """A network whose collectives go dimension by dimension."""
+
+    sides: tuple[int, ...] = ()
+
+
+def wired(name: str, dimensions: Sequence[Dimension]) -> Network:
+    """Hosts in a grid, the first dimension varying fastest. Each line of it is wired alike."""
+    plan, stride = _Plan(math.prod(dimension.side for dimension in dimensions)), 1
+    for wiring, side, bandwidth, latency, link_class in dimensions:
+        lines = plan.hosts.reshape(-1, side, stride).swapaxes(1, 2).reshape(-1, side)
+        if wiring == "switch":
+            a, b = lines, plan.nodes("switch", len(lines))[:, None]
+        elif wiring == "fully_connected":
+            check_size(0, lines.size * (side - 1) // 2)
+            a, b = (lines[:, end] for end in np.triu_indices(side, 1))
+        else:
+            position = plan.hosts // stride % side
+            onward = plan.hosts + stride * ((position + 1) % side - position)
+            # Round a ring of two, both neighbours are the same host: one cable, not two.
+            wanted = (position < side - 1) | (side > 2)
+            a, b = plan.hosts[wanted], onward[wanted]
+        plan.join(a, b, bandwidth, latency, link_class)
         stride *= side
     return plan.network(name)
+
+
+def _grid(name: str, shape: Sequence[int], bandwidth: Quantity, latency: Quantity) -> Network:
+    sides = [count(side, "a side of the torus") for side in shape]
+    return wired(name, [Dimension("ring", side, bandwidth, latency) for side in sides])
 
 
 def ring(hosts: int, bandwidth: Quantity, latency: Quantity = 0.0) -> Network:

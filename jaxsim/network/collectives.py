@@ -4,12 +4,13 @@ Members are positions in a group, and each lies in an NVLink domain. Amounts are
 whole buffer.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsim.arrays import offsets
+from jaxsim.arrays import classes, mix, offsets
 from jaxsim.errors import JaxsimError, one_of
 
 COLLECTIVES = (
@@ -22,6 +23,7 @@ COLLECTIVES = (
 )
 ALGORITHMS = ("ring", "direct", "tree", "hierarchical", "in-switch")
 MAX_EDGES = 4_000_000
+MAX_PAIRS = 20_000_000  # over all the groups that run in step
 SUPPORTED = {
     "ring": COLLECTIVES,
     "direct": COLLECTIVES[:-1],
@@ -143,3 +145,43 @@ def phases(
     return {"all_reduce": both_ways, "reduce_scatter": both_ways[:2], "all_gather": both_ways[1:]}[
         kind
     ]
+
+
+def halving_doubling(kind: str, members: int) -> list[Phase]:
+    """Partners ever further apart swap ever smaller halves. `members` is a power of two."""
+    member, distances = np.arange(members), (1 << k for k in range(members.bit_length() - 1))
+    halving = [_phase(1, member, member ^ distance, 0.5 / distance) for distance in distances]
+    return halving * (kind != "all_gather") + halving[::-1] * (kind != "reduce_scatter")
+
+
+def in_step(
+    groups: Int[np.ndarray, "groups members"],
+    domain: Int[np.ndarray, " hosts"],
+    plan: Callable[[np.ndarray], list[Phase]],
+) -> list[Phase]:
+    """The phases of many groups that run one collective in step, with hosts as the edges' ends.
+
+    `plan` gives a group's phases from its members' domains. Each phase holds every group's edges,
+    so the shares on a link count everyone who crosses it.
+    """
+    domains = domain[groups]
+    # Groups that fall into domains alike have the same phases.
+    first, alike = classes(mix(domains - domains[:, :1], np.arange(groups.shape[1])).sum(axis=1))
+    joined = []
+    for each in zip(*(plan(domains[group]) for group in first), strict=True):
+        if not (sent := max(phase.sent for phase in each)):
+            continue
+        if len(groups) * max(len(phase.src) for phase in each) > MAX_PAIRS:
+            raise JaxsimError(
+                f"{len(groups):,} groups of {groups.shape[1]:,} join more than {MAX_PAIRS:,} pairs "
+                "of ranks, which is the limit.",
+                "use smaller groups, or fewer ranks.",
+            )
+        edges = [
+            np.broadcast_arrays(hosts[:, phase.src], hosts[:, phase.dst], phase.share * phase.sent)
+            for index, phase in enumerate(each)
+            for hosts in [groups[alike == index]]
+        ]
+        src, dst, amount = (np.concatenate(ends, axis=None) for ends in zip(*edges, strict=True))
+        joined.append(Phase(sent, max(phase.steps for phase in each), src, dst, amount / sent))
+    return joined

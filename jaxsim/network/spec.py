@@ -75,6 +75,11 @@ def _options(text: str, readers: dict[str, Callable[[str], Any]]) -> dict[str, A
     return options
 
 
+def is_sized(text: str) -> bool:
+    """Whether a spec gives its own number of hosts."""
+    return re.search(r"[:,]\s*(?:hosts|shape)\s*=", text, re.IGNORECASE) is not None
+
+
 def _build(text: str, hosts: int | None) -> Network:
     word, _, rest = text.partition(":")
     kind = one_of(word, [*_KINDS, "free"], "kind of network")

@@ -1,5 +1,6 @@
 """Workloads made in Python."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -175,3 +176,36 @@ class WorkloadBuilder:
             if count(task, "a task's id", 0) >= len(self._tasks):
                 raise JaxsimError(f"unknown task {task}.", "use an id that this builder returned.")
         return [int(task) for task in tasks]
+
+
+class StreamBuilder(WorkloadBuilder):
+    """For readers whose tasks each stand for many ranks, and lie on named streams."""
+
+    def __init__(self, name: str, hosts: int) -> None:
+        super().__init__(name)
+        self._host(hosts - 1)
+        self._streams: list[str] = []
+
+    @property
+    def tasks(self) -> int:
+        return len(self._tasks)
+
+    def has_pattern(self, key: Hashable) -> bool:
+        return key in self._pattern_ids
+
+    def work(self, seconds: float, after: After, name: str, stream: str) -> int:
+        self._streams.append(stream)
+        return self._add(name, seconds, 0.0, 0, NO_TRAFFIC, after)
+
+    def send(
+        self, key: Hashable, phase: Phase, size: float, after: After, name: str, stream: str
+    ) -> int:
+        """One phase of a collective on a buffer of `size`. Phases with one key share a pattern."""
+        if key not in self._pattern_ids:
+            self._add_pattern(key, phase)
+        self._streams.append(stream)
+        host = int(phase.src[0])
+        return self._add(name, 0.0, size * phase.sent, host, self._pattern_ids[key], after)
+
+    def finished(self, notes: Iterable[str]) -> Workload:
+        return dataclasses.replace(self.build(), streams=tuple(self._streams), notes=tuple(notes))

@@ -88,7 +88,7 @@ def test_a_bad_spec_says_why(spec, message):
 
 
 def test_a_zero_bandwidth_and_a_negative_latency_are_refused_in_python_too():
-    with pytest.raises(jaxsim.JaxsimError, match="bandwidth 0"):
+    with pytest.raises(jaxsim.JaxsimError, match="bandwidth is '0'"):
         jaxsim.star(2, 0)
-    with pytest.raises(jaxsim.JaxsimError, match="latency -1"):
+    with pytest.raises(jaxsim.JaxsimError, match="latency is '-1'"):
         jaxsim.star(2, 1e9, -1)

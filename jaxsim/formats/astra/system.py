@@ -1,0 +1,79 @@
+"""ASTRA-sim's system files, of which the collective algorithms are used."""
+
+import re
+from typing import NamedTuple
+
+from jaxsim.errors import JaxsimError, one_of, quoted
+from jaxsim.formats.astra.settings import parse_settings
+from jaxsim.formats.text import HEAD, FilePath, at_line, read_text
+
+HALVING = "halving-doubling"
+_KINDS = "all_reduce", "reduce_scatter", "all_gather", "all_to_all"
+_ALGORITHMS = {
+    "ring": "ring",
+    "direct": "direct",
+    "doubleBinaryTree": "tree",
+    "halvingDoubling": HALVING,
+    "oneRing": "ring",
+    "oneDirect": "direct",
+    "oneHalvingDoubling": HALVING,
+    "NcclFlowModel": "ring",  # SimAI's
+}
+_MARK = re.compile(r"[-_]implementation[\w-]*[\"']?\s*:", re.IGNORECASE)
+
+
+class Algorithms(NamedTuple):
+    per_dimension: tuple[str, ...]
+    spans_all: bool = False  # one collective over the whole group, whatever its dimensions
+
+
+class System(NamedTuple):
+    algorithms: dict[str, Algorithms]  # by kind of collective
+    scatters_first: bool = True  # an all-reduce goes up the dimensions as a reduce-scatter
+    notes: tuple[str, ...] = ()
+
+    def of(self, kind: str) -> Algorithms:
+        return self.algorithms.get(
+            kind, Algorithms(("direct" if kind == "all_to_all" else "ring",))
+        )
+
+
+def is_astra_system(text: str) -> bool:
+    return _MARK.search(text, 0, HEAD) is not None
+
+
+def _algorithms(values: list[str]) -> Algorithms:
+    # The digits after `direct` bound the messages in flight, which a flow does not have.
+    words = [re.sub(r"(?i)(?<=direct)\d+$", "", word) for word in "_".join(values).split("_")]
+    names = [one_of(word, _ALGORITHMS, "collective algorithm") for word in words]
+    return Algorithms(tuple(_ALGORITHMS[name] for name in names), names[0].startswith("one"))
+
+
+def read_system(path: FilePath) -> System:
+    text = read_text(path)
+    if not is_astra_system(text):
+        raise JaxsimError(
+            "the file is not an ASTRA-sim system file: it names no collective algorithm.",
+            "give one with a line like 'all-reduce-implementation: ring'.",
+            path,
+        )
+    settings, notes = parse_settings(text, path)
+    algorithms = {}
+    for kind in _KINDS:
+        if found := settings.pop(f"{kind.replace('_', '-')}-implementation", None):
+            with at_line(path, found.line):
+                algorithms[kind] = _algorithms(found.values)
+    for key, (_, line) in settings.items():
+        if "-implementation" in key:
+            cause = f"{quoted(key)} is not supported: only built-in algorithms are."
+            fix = f"name one of {', '.join(_ALGORITHMS)}; a custom one runs as a Chakra trace."
+            raise JaxsimError(cause, fix, path, line)
+    values, line = settings.pop("collective-optimization", (["baseline"], None))
+    with at_line(path, line):
+        optimisation = one_of(" ".join(values), ("baseline", "localBWAware"), "optimization")
+    if settings:
+        notes.append(
+            "A collective is not cut into chunks, and has no local cost. Not used from the system "
+            f"file: {', '.join(settings)}."
+        )
+    return System(algorithms, optimisation != "baseline", tuple(notes))
