@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from jaxsim.cli import flags
+from jaxsim.cli import flags, outputs
 from jaxsim.cli.progress import progress_bar
 from jaxsim.cli.reading import job_from_flags
 from jaxsim.cli.startup import cache_compiled_programs
@@ -52,6 +52,9 @@ def predict(
     out: Annotated[
         str | None, flags.text("OUT.csv", "Where to write the table with its predictions.")
     ] = None,
+    gradient: outputs.Gradient = False,
+    timeline: outputs.Timeline = None,
+    report: outputs.Report = None,
     as_json: flags.Json = False,
     **settings: Any,
 ) -> None:
@@ -62,25 +65,36 @@ def predict(
     budget = flags.budget(tokens, price)
     sizes: dict[str, Any] = {"gpus": gpus, "global_batch": global_batch, "seq_len": seq_len}
     if runs is not None:
-        if tokens is not None:
-            raise JaxsimError("--tokens is for one job, not a table.", "leave it out, or --runs.")
+        given = {"tokens": tokens, "gradient": gradient, "timeline": timeline, "report": report}
+        for flag in (flag for flag, value in given.items() if value not in (None, False)):
+            raise JaxsimError(f"--{flag} is for one job, not a table.", "leave it out, or --runs.")
         return _predict_table(
             runs, out, read_given(model, cluster, gpu, sizes | settings), profile, as_json
         )
     if out is not None:
         raise JaxsimError("--out is for the table of --runs.", "add --runs, or use --json.")
+    outputs.check_outputs([timeline, report], [model, cluster, profile])
     if model is None:
         flags.require(model=model, cluster=cluster, **sizes)
     described, sizes, settings, notes = job_from_flags(model, sizes, settings, pin_layout=True)
     machines = read_cluster(flags.require(cluster=cluster, **sizes)[0], gpu=gpu)
 
-    from jaxsim.report import prediction as report
+    from jaxsim.analysis.explanation import explain
+    from jaxsim.report import prediction as printed
     from jaxsim.training import api
 
     cache_compiled_programs()
     found = api.predict(described, machines, **sizes, profile=profile, **settings)
+    why = explain(found, gradient=gradient)
+    if report is not None:
+        from jaxsim.report.page import write_pages
+        from jaxsim.report.run_page import step_page
+
+        write_pages([step_page(why, found, notes)], report)
+    if timeline is not None:
+        notes = [*notes, *outputs.write_timeline(why, timeline)]
     return print(
-        json.dumps(report.as_json(found, *budget, notes), indent=2)
+        json.dumps(printed.as_json(found, why, *budget, notes), indent=2)
         if as_json
-        else report.as_text(found, *budget, notes)
+        else printed.as_text(found, why, *budget, notes)
     )

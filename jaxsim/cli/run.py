@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxsim.cli import flags
+from jaxsim.cli import flags, outputs
 from jaxsim.cli.reading import with_reading, workload_and_networks
 from jaxsim.cli.startup import cache_compiled_programs
 from jaxsim.errors import JaxsimError, quoted
@@ -61,10 +61,12 @@ def run(
     tasks: Annotated[
         str | None, Option(metavar="OUT.csv", help="Write each task's start and finish.")
     ] = None,
+    gradient: outputs.Gradient = False,
+    timeline: outputs.Timeline = None,
+    report: outputs.Report = None,
     as_json: flags.Json = False,
 ) -> None:
     """Simulate a workload on a network."""
-    from jaxsim.formats.output import check_writable
     from jaxsim.formats.profile_file import read_profile
     from jaxsim.formats.task_times import write_task_times
     from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_jitter, check_samples
@@ -77,11 +79,13 @@ def run(
     if not check_jitter(jitter) and samples is not None:
         raise JaxsimError("without jitter, all samples would be equal.", "add --jitter 0.01.")
     samples = check_samples(DEFAULT_SAMPLES if samples is None else samples)
-    if tasks is not None:
-        if len(network) + (cluster is not None) > 1:
-            raise JaxsimError("--tasks holds the times of one run.", "give one --network with it.")
-        named = [value for value in reading.values() if isinstance(value, str)]
-        check_writable(tasks, [workload, placement, cluster, profile, model, *named, *network])
+    for flag, path in ("--tasks", tasks), ("--timeline", timeline):
+        if path is not None and len(network) + (cluster is not None) > 1:
+            raise JaxsimError(f"{flag} holds the times of one run.", "give one --network with it.")
+    named = [value for value in reading.values() if isinstance(value, str)]
+    outputs.check_outputs(
+        [tasks, timeline, report], [workload, placement, cluster, profile, model, *named, *network]
+    )
     graph, networks = workload_and_networks(
         workload, reading | {"model": model, "seq_len": seq_len}, network, cluster, gpu
     )
@@ -89,7 +93,7 @@ def run(
         networks = [each.with_class(*change) for each in networks]
 
     from jaxsim.analysis.run_summary import summarise
-    from jaxsim.report import run as report
+    from jaxsim.report import run as printed
     from jaxsim.simulation.simulation import prepare
 
     cache_compiled_programs()
@@ -97,7 +101,18 @@ def run(
         prepare(graph, each, placement=placement, routing=routing, seed=seed, profile=scaling)
         for each in networks
     ]
-    summaries = [summarise(simulation, jitter, samples, seed) for simulation in prepared]
+    summaries = [summarise(simulation, jitter, samples, seed, gradient) for simulation in prepared]
     if tasks is not None:
         write_task_times(tasks, graph, summaries[0].result.start, summaries[0].result.finish)
-    print(json.dumps(report.as_json(summaries), indent=2) if as_json else report.as_text(summaries))
+    notes = [] if timeline is None else outputs.write_timeline(summaries[0].explanation, timeline)
+    if report is not None:
+        from jaxsim.report.page import write_pages
+        from jaxsim.report.run_page import run_page
+
+        pages = [run_page(s.explanation, s.simulation, printed.caveats(s)) for s in summaries]
+        write_pages(pages, report)
+    print(
+        json.dumps(printed.as_json(summaries), indent=2)
+        if as_json
+        else printed.as_text(summaries, notes)
+    )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from jaxsim.cli import flags
+from jaxsim.cli import flags, outputs
 from jaxsim.cli.progress import progress_bar
 from jaxsim.cli.reading import job_from_flags
 from jaxsim.cli.startup import cache_compiled_programs
@@ -55,6 +55,7 @@ def search(
     profile: flags.Profile = None,
     tokens: flags.Tokens = None,
     price: flags.Price = None,
+    report: outputs.Report = None,
     as_json: flags.Json = False,
     **settings: Any,
 ) -> None:
@@ -62,6 +63,7 @@ def search(
     from jaxsim.formats.spec_files import read_cluster
 
     budget = flags.budget(tokens, price)
+    outputs.check_outputs([report], [model, cluster, profile])
     counts = _numbers(gpus, int, "--gpus")
     sizes = {"gpus": next(iter(counts), None), "global_batch": global_batch, "seq_len": seq_len}
     if model is None:
@@ -81,7 +83,7 @@ def search(
         )
     ]
 
-    from jaxsim.report import search as report
+    from jaxsim.report import search as printed
     from jaxsim.searching import search as searching
 
     cache_compiled_programs()
@@ -101,8 +103,13 @@ def search(
                     **settings,
                 )
             )
+    if report is not None:
+        from jaxsim.report.page import write_pages
+        from jaxsim.report.search_page import search_page
+
+        write_pages([search_page(each, settings, notes, len(results)) for each in results], report)
     print(
-        json.dumps(report.as_json(results, *budget, notes), indent=2)
+        json.dumps(printed.as_json(results, *budget, notes), indent=2)
         if as_json
-        else report.as_text(results, *budget, notes)
+        else printed.as_text(results, *budget, notes)
     )

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsim.report.text import counted, error_bar, paragraphs, remarks, table
+from jaxsim.analysis.explanation import Explanation
+from jaxsim.report import explanation
+from jaxsim.report.text import Grid, counted, error_bar, paragraphs, remarks, table
 from jaxsim.specs.hardware import GIB
 from jaxsim.specs.job import Job
 from jaxsim.training.prediction import Prediction
@@ -24,6 +26,7 @@ _PARTS = {
 
 def as_json(
     found: Prediction,
+    why: Explanation,
     tokens: float | None = None,
     price: float | None = None,
     notes: Sequence[str] = (),
@@ -42,6 +45,7 @@ def as_json(
         **vars(job.layout),
         "breakdown_s": found.breakdown,
         "memory_gib": {part: size / GIB for part, size in found.memory.items()},
+        **explanation.as_json(why),
         "spare_memory_gib": found.spare_memory / GIB,
         "relative_error": found.error,
         "warnings": found.warnings,
@@ -106,28 +110,35 @@ def _options(job: Job) -> str:
     )
 
 
+def time_parts(found: Prediction) -> dict[str, float]:
+    return {_PARTS[part]: seconds for part, seconds in found.breakdown.items()}
+
+
+def memory_parts(found: Prediction) -> dict[str, float]:
+    return {part.replace("mizer", "miser"): size for part, size in found.memory.items()}
+
+
+def memory_title(found: Prediction) -> str:
+    return "Memory per GPU" + f", on stage {found.fullest_stage}" * (found.layout.pp > 1)
+
+
 def time_table(found: Prediction) -> list[str]:
     rows = [
-        (_PARTS[part], format_time(seconds), f"{seconds / found.step_time:.1%}")
-        for part, seconds in found.breakdown.items()
+        (part, format_time(seconds), f"{seconds / found.step_time:.1%}")
+        for part, seconds in time_parts(found).items()
         if seconds > 1e-9 * found.step_time
     ]
-    return table(
-        [("Where the time goes", "", ""), *((f"  {name}", *rest) for name, *rest in rows)], "<>>"
-    )
+    return Grid(("Where the time goes", "", ""), rows, "<>>").lines(indented=True)
 
 
 def memory_table(found: Prediction) -> list[str]:
-    title = "Memory per GPU" + f", on stage {found.fullest_stage}" * (found.layout.pp > 1)
-    rows = [
-        (f"  {part.replace('mizer', 'miser')}", f"{size / GIB:.2f} GiB")
-        for part, size in found.memory.items()
-    ]
-    return table([(title, ""), *rows], "<>")
+    rows = [(part, f"{size / GIB:.2f} GiB") for part, size in memory_parts(found).items()]
+    return Grid((memory_title(found), ""), rows, "<>").lines(indented=True)
 
 
 def as_text(
     found: Prediction,
+    why: Explanation,
     tokens: float | None = None,
     price: float | None = None,
     notes: Sequence[str] = (),
@@ -149,6 +160,7 @@ def as_text(
         table(facts, "<<"),
         time_table(found),
         memory_table(found),
+        *explanation.blocks(why),
         remarks("Note", notes),
         remarks("Warning", found.warnings),
     )

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxsim.analysis.run_summary import PROBE_JITTER, RunSummary, Spread
-from jaxsim.report import replay
+from jaxsim.analysis.run_study import Spread
+from jaxsim.analysis.run_summary import PROBE_JITTER, RunSummary
+from jaxsim.report import explanation, replay
 from jaxsim.report.text import counted, error_bar, paragraphs, ranges, remarks, table
-from jaxsim.units import format_bandwidth, format_bytes, format_time
+from jaxsim.units import format_bytes, format_time
+from jaxsim.workload.graph import Workload
 
 
 def _error(summary: RunSummary) -> float | None:
@@ -64,17 +66,7 @@ def _network_json(summary: RunSummary) -> dict[str, Any]:
         "free_network_makespan_s": summary.free_makespan,
         "network_cost_s": summary.network_cost,
         "bytes_by_link_class": {name: round(size) for name, size in summary.class_bytes.items()},
-        "busiest_links": [
-            {
-                "link": load.link,
-                "name": load.name,
-                "class": load.link_class,
-                "bytes": round(load.bytes),
-                "utilisation": load.utilisation,
-                "alike": load.alike,
-            }
-            for load in summary.busiest
-        ],
+        **explanation.as_json(summary.explanation),
         "placement": dict(zip(hosts, simulation.placement.tolist(), strict=True)),
         "jitter": summary.spread and _spread_json(summary.spread),
         **replay.keys(summary),
@@ -94,14 +86,19 @@ def _cost_share(summary: RunSummary) -> str:
     return f"{summary.network_cost / (summary.makespan or 1):.1%}"
 
 
+def sizes(workload: Workload) -> str:
+    return (
+        f"{counted(workload.tasks, 'task')}, {counted(workload.transfers, 'transfer')}, "
+        f"{format_bytes(workload.bytes)}, {counted(workload.hosts, 'host')}"
+    )
+
+
+def caveats(summary: RunSummary) -> list[str]:
+    return [*(f"Warning: {text}" for text in _warnings(summary)), *_notes(summary)]
+
+
 def _facts(summary: RunSummary) -> list[str]:
     workload, network = summary.simulation.workload, summary.simulation.network
-    sizes = (
-        counted(workload.tasks, "task"),
-        counted(workload.transfers, "transfer"),
-        format_bytes(workload.bytes),
-        counted(workload.hosts, "host"),
-    )
     rows = [("Makespan", format_time(summary.makespan, 6))]
     if spread := summary.spread:
         low, high = map(format_time, np.percentile(spread.makespans, [5, 95]))
@@ -120,36 +117,20 @@ def _facts(summary: RunSummary) -> list[str]:
         rows.append(("Error bar", error_bar(summary.makespan, error).strip()))
     cost = f"{format_time(summary.network_cost)}, {_cost_share(summary)} of the makespan"
     nodes = ranges(summary.simulation.placement.tolist())
-    carried = [f"{name} {format_bytes(size)}" for name, size in summary.class_bytes.items()]
     rows += [
         ("Network cost", f"{cost} ({format_time(summary.free_makespan)} on a free network)"),
-        ("Workload", f"{workload.name}: {', '.join(sizes)}"),
+        ("Workload", f"{workload.name}: {sizes(workload)}"),
         (
             "Network",
             f"{network.name}: {counted(network.hosts, 'host')}, {counted(network.links, 'link')}",
         ),
         ("Placement", f"hosts {ranges(workload.host_ids.tolist())} on nodes {nodes}"),
-        ("Link bytes", ", ".join(carried) or "none"),
     ]
     return table(rows, "<<")
 
 
-def _links(summary: RunSummary) -> list[str]:
-    rows = [
-        (
-            load.name + (f" (and {load.alike:,} alike)" if load.alike else ""),
-            load.link_class,
-            format_bandwidth(load.bandwidth),
-            format_bytes(load.bytes),
-            f"{load.utilisation:.1%}",
-        )
-        for load in summary.busiest
-    ]
-    return (
-        table([("Busiest links", "class", "bandwidth", "carried", "used"), *rows], "<<>>>")
-        if rows
-        else []
-    )
+def _blocks(summary: RunSummary) -> list[list[str]]:
+    return [_facts(summary), replay.lines(summary), *explanation.blocks(summary.explanation)]
 
 
 def _comparison(summaries: Sequence[RunSummary]) -> list[str]:
@@ -165,15 +146,11 @@ def _comparison(summaries: Sequence[RunSummary]) -> list[str]:
     return table([("Comparison", "makespan", "of the first", "network cost"), *rows], "<>>>")
 
 
-def as_text(summaries: Sequence[RunSummary]) -> str:
+def as_text(summaries: Sequence[RunSummary], more_notes: Sequence[str] = ()) -> str:
     notes = dict.fromkeys(note for summary in summaries for note in _notes(summary))
     return paragraphs(
-        *(
-            block
-            for summary in summaries
-            for block in (_facts(summary), replay.lines(summary), _links(summary))
-        ),
+        *(block for summary in summaries for block in _blocks(summary)),
         _comparison(summaries) if len(summaries) > 1 else [],
-        remarks("Note", notes),
+        remarks("Note", [*notes, *more_notes]),
         remarks("Warning", (warning for summary in summaries for warning in _warnings(summary))),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jaxsim.analysis.explanation import explain
 from jaxsim.formats.megatron import caveats, launch_flags
 from jaxsim.report import prediction
 from jaxsim.report.text import error_bar, paragraphs, remarks, table
@@ -13,14 +14,17 @@ from jaxsim.units import format_bandwidth, format_time
 _FLAG_WIDTH = 96
 
 
-def _first(result: Search) -> Prediction:
+def first_of(result: Search) -> Prediction:
     first = result.best[0] if result.best else result.closest
     assert first is not None
     return first
 
 
 def _case_json(result: Search, tokens: float | None, price: float | None) -> dict[str, Any]:
-    job = _first(result).job
+    def entry(found: Prediction) -> dict[str, Any]:
+        return prediction.as_json(found, explain(found, gradient=False), tokens, price)
+
+    job = first_of(result).job
     return {
         "gpus": job.gpus,
         "nic_bandwidth_bytes_per_s": job.cluster.nic_bandwidth,
@@ -28,8 +32,8 @@ def _case_json(result: Search, tokens: float | None, price: float | None) -> dic
         "candidates": result.candidates,
         "feasible": result.feasible,
         "simulated": result.simulated,
-        "best": [prediction.as_json(found, tokens, price) for found in result.best],
-        "closest": result.closest and prediction.as_json(result.closest, tokens, price),
+        "best": [entry(found) for found in result.best],
+        "closest": result.closest and entry(result.closest),
         "megatron_flags": " ".join(launch_flags(job)) if result.best else None,
     }
 
@@ -42,30 +46,33 @@ def as_json(
     return each[0] | {"notes": list(notes)} | ({"compared": each} if len(each) > 1 else {})
 
 
-def _ranking(best: Sequence[Prediction]) -> list[str]:
-    def row(rank: int, found: Prediction) -> dict[str, object]:
-        layout = found.layout
-        overlaps = [name for name in ("tp", "dp", "ep") if getattr(layout, f"{name}_overlap")]
-        return {
-            "#": rank,
-            "step": format_time(found.step_time),
-            "MFU": f"{found.mfu:.1%}",
-            "GiB": f"{found.peak_memory_gib:.1f}",
-            **{name: getattr(layout, name) for name in ("tp", "cp", "pp", "vpp")},
-            **({"ep": layout.ep} if found.job.model.experts else {}),
-            "dp": found.job.dp,
-            "micro": layout.micro_batch,
-            "ZeRO": layout.zero_stage,
-            "schedule": layout.schedule if layout.pp > 1 else "-",
-            "recompute": layout.recompute,
-            "seq-par": "yes" if layout.sequence_parallel else "no",
-            "overlap": "+".join(overlaps) or "-",
-        }
+def layout_cells(found: Prediction) -> dict[str, str]:
+    """The last four are words, and the others numbers."""
+    layout = found.layout
+    overlaps = [name for name in ("tp", "dp", "ep") if getattr(layout, f"{name}_overlap")]
+    cells = {
+        "MFU": f"{found.mfu:.1%}",
+        "GiB": f"{found.peak_memory_gib:.1f}",
+        **{name: getattr(layout, name) for name in ("tp", "cp", "pp", "vpp")},
+        **({"ep": layout.ep} if found.job.model.experts else {}),
+        "dp": found.job.dp,
+        "micro": layout.micro_batch,
+        "ZeRO": layout.zero_stage,
+        "schedule": layout.schedule if layout.pp > 1 else "-",
+        "recompute": layout.recompute,
+        "seq-par": "yes" if layout.sequence_parallel else "no",
+        "overlap": "+".join(overlaps) or "-",
+    }
+    return {name: str(cell) for name, cell in cells.items()}
 
-    rows = [row(rank, found) for rank, found in enumerate(best, 1)]
+
+def _ranking(best: Sequence[Prediction]) -> list[str]:
+    rows = [
+        {"#": str(rank), "step": format_time(found.step_time), **layout_cells(found)}
+        for rank, found in enumerate(best, 1)
+    ]
     return table(
-        [list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)],
-        ">" * (len(rows[0]) - 4) + "<<<<",
+        [list(rows[0]), *(list(row.values()) for row in rows)], ">" * (len(rows[0]) - 4) + "<<<<"
     )
 
 
@@ -79,7 +86,7 @@ def _flags(found: Prediction) -> list[str]:
 
 
 def _case(result: Search, tokens: float | None, price: float | None) -> list[list[str]]:
-    first = _first(result)
+    first = first_of(result)
     counts = (
         f"{result.candidates:,} layouts, {result.feasible:,} fit, {result.simulated:,} simulated"
     )
@@ -122,7 +129,7 @@ def _comparison(results: Sequence[Search], tokens: float | None, price: float | 
         ]
     ]
     for result in results:
-        first = _first(result)
+        first = first_of(result)
         job, cluster = first.job, first.job.cluster
         figures = [format_time(first.step_time), f"{first.mfu:.1%}"]
         figures += [f"{first.days(tokens):,.1f}"] if tokens else []

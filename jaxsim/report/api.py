@@ -1,0 +1,69 @@
+"""Figures, reports and timelines from Python. The plotting libraries load only for the first two."""
+
+from typing import TYPE_CHECKING, Any
+
+from jaxsim.analysis.explanation import Explanation, explain
+from jaxsim.analysis.run_study import RunStudy
+from jaxsim.analysis.step_study import StepStudy
+from jaxsim.errors import JaxsimError
+from jaxsim.fitting.result import Fit
+from jaxsim.formats.output import check_writable
+from jaxsim.formats.text import FilePath
+from jaxsim.report.timeline import write_events
+from jaxsim.searching.search import Search
+from jaxsim.simulation.simulation import Simulation
+from jaxsim.training.prediction import Prediction
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxsim.report.page import Page
+
+Run = Simulation | Prediction | Explanation
+
+
+def _explained(subject: Run) -> Explanation:
+    return subject if isinstance(subject, Explanation) else explain(subject, gradient=False)
+
+
+def _page(subject: Run | Search | Fit, pins: dict[str, Any]) -> "Page":
+    from jaxsim.report.fit_page import fit_page
+    from jaxsim.report.run_page import run_page, step_page
+    from jaxsim.report.search_page import search_page
+
+    if isinstance(subject, Search):
+        return search_page(subject, pins)
+    if pins:
+        raise JaxsimError(f"{', '.join(pins)} can be given only with a search.", "leave it out.")
+    if isinstance(subject, Fit):
+        return fit_page(subject)
+    if not isinstance(subject, Run):
+        raise JaxsimError(
+            f"a {type(subject).__name__} has no report.",
+            "give what `prepare`, `predict`, `explain`, `search` or `fit` returns.",
+        )
+    why = _explained(subject)
+    if isinstance(why.study, StepStudy):
+        return step_page(why, why.study.prediction)
+    assert isinstance(why.study, RunStudy)
+    return run_page(why, why.study.simulation, why.study.simulation.workload.notes)
+
+
+def figures(subject: Run | Search | Fit, **pins: Any) -> "dict[str, Figure]":
+    """The matplotlib figures of a report, by name. For a search, `pins` are those it was given."""
+    sections = _page(subject, pins).sections
+    return {section.name: section.figure for section in sections if section.figure}
+
+
+def write_report(subject: Run | Search | Fit, path: FilePath, **pins: Any) -> None:
+    """Write one HTML file that works offline. For a search, `pins` are those it was given."""
+    from jaxsim.report.page import write_pages
+
+    check_writable(path)
+    write_pages([_page(subject, pins)], path)
+
+
+def write_timeline(subject: Run, path: FilePath) -> None:
+    """Write a trace for Perfetto: a track for each rank and stream, and counters for link load."""
+    check_writable(path)
+    write_events(_explained(subject), path)

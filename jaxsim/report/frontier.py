@@ -1,0 +1,69 @@
+"""The layouts that no other beats in both time and memory.
+
+A search simulates only what could be among the fastest, so the lean end needs a little more.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsim.searching.search import Search, bounds, peak_memories
+from jaxsim.searching.space import enumerate_space
+from jaxsim.training.memory import usable_bytes
+from jaxsim.training.prediction import Prediction
+from jaxsim.training.timing import times_of
+
+SLOWEST = 2.0  # times the fastest: how far the frontier is followed
+TOLERANCE = 0.01  # of time and of memory: what a layout must gain to be worth simulating
+_MOST_SIMULATED = 240
+_BATCH = 4
+
+
+class Frontier(NamedTuple):
+    layouts: list[Prediction]  # all that were simulated, the fastest first
+    memory: np.ndarray
+    on_it: np.ndarray
+    complete: bool  # to within TOLERANCE, and up to SLOWEST
+
+
+def _leaner_layouts(result: Search, pins: dict[str, Any]) -> tuple[list[Prediction], bool]:
+    job, profile = result.best[0].job, result.best[0].profile
+    space = enumerate_space(job.model, job.cluster, job.gpus, job.global_batch, job.seq_len, pins)
+    peak = peak_memories(space)
+    if len(peak) != result.candidates:  # it was searched with other pins
+        return [], False
+    queue = np.flatnonzero(peak <= usable_bytes(job.cluster.gpu))
+    bound = np.zeros(len(peak))
+    bound[queue] = bounds(space, queue, profile)
+    queue = queue[np.argsort(bound[queue], kind="stable")]
+    queue, found, newest = (
+        queue[bound[queue] <= SLOWEST * result.best[0].step_time],
+        [],
+        result.best,
+    )
+    while True:
+        for each in newest:
+            sooner = bound[queue] * (1 + TOLERANCE) < each.step_time
+            queue = queue[sooner | (peak[queue] * (1 + TOLERANCE) < each.peak_memory)]
+        if not len(queue) or len(found) >= _MOST_SIMULATED:
+            return found, not len(queue)
+        # The frontier of the bounds, sampled along its length, rules the most others out.
+        leanest = np.minimum.accumulate(peak[queue])
+        steps = np.flatnonzero(np.diff(leanest, prepend=np.inf) < 0)
+        chosen = steps[np.unique(np.linspace(0, len(steps) - 1, _BATCH).astype(int))]
+        jobs, queue = [space.job(n) for n in queue[chosen].tolist()], np.delete(queue, chosen)
+        timed = zip(jobs, times_of(jobs, profile), strict=True)
+        newest = [Prediction(each, seconds, profile) for each, seconds in timed]
+        found += newest
+
+
+def frontier(result: Search, pins: dict[str, Any]) -> Frontier:
+    """`pins` are those of the search, which found at least one layout."""
+    leaner, complete = _leaner_layouts(result, pins)
+    known = {found.layout for found in result.best}
+    others = [found for found in leaner if found.layout not in known]
+    layouts = [*result.best, *sorted(others, key=lambda found: found.step_time)]
+    memory, seconds = np.array([(found.peak_memory, found.step_time) for found in layouts]).T
+    order, on_it = np.lexsort((memory, seconds)), np.zeros(len(layouts), bool)
+    on_it[order] = np.diff(np.minimum.accumulate(memory[order]), prepend=np.inf) < 0
+    return Frontier(layouts, memory, on_it, complete)

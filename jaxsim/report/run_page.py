@@ -1,0 +1,146 @@
+"""The reports of a run and of a predicted step."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxsim.analysis.critical_path import PARTS
+from jaxsim.analysis.explanation import Explanation
+from jaxsim.analysis.link_load import link_load
+from jaxsim.analysis.links import used_classes
+from jaxsim.analysis.sweep import bandwidth_sweep
+from jaxsim.arrays import distinct
+from jaxsim.report import charts, explanation, prediction
+from jaxsim.report import run as summary
+from jaxsim.report.gantt import MOST_RANKS, gantt_charts
+from jaxsim.report.page import Page, Section
+from jaxsim.report.text import Grid, counted, shortened
+from jaxsim.simulation.simulation import Simulation
+from jaxsim.specs.hardware import GIB
+from jaxsim.training.prediction import Prediction
+from jaxsim.units import format_time
+
+_LONGEST_TASKS = 8
+_LOAD_INTERVALS = 500
+
+
+def _schedule(why: Explanation, caption: str) -> list[Section]:
+    slices = why.study.slices()
+    whole, close_up = gantt_charts(why, slices)
+    ranks = len(distinct(slices.rank))
+    some = [f"{MOST_RANKS} of the {ranks:,} rows are drawn, evenly spaced."] * (ranks > MOST_RANKS)
+    return [
+        Section("gantt", "Schedule", " ".join([caption, *some, *slices.notes]), whole),
+        *[Section("gantt_start", "Its start, close up", "", close_up)] * (close_up is not None),
+    ]
+
+
+def _critical_path(why: Explanation) -> Section:
+    study, tasks = why.study, why.critical_path.tasks
+    parts = study.times.parts(tasks)
+    longest = np.argsort(-parts.sum(axis=1), kind="stable")[:_LONGEST_TASKS]
+    rows = [
+        (
+            shortened(study.task_name(int(tasks[index])), 60),
+            *(format_time(seconds) for seconds in (study.times.start[tasks[index]], *parts[index])),
+        )
+        for index in longest
+    ]
+    return Section(
+        "critical_path",
+        "Critical path",
+        f"The chain of {counted(len(tasks), 'task')} that ends last. Contention is the time that "
+        "its transfers lose by sharing links with others.",
+        charts.breakdown(why.critical_path.parts, format_time),
+        [Grid(("Its longest tasks", "start", *PARTS), rows, "<>>>>>")],
+    )
+
+
+def _links(why: Explanation) -> Section:
+    used = used_classes(why.study.network, why.utilisation)
+    busiest = [links[[why.utilisation[links].argmax()]] for links in used.values()]
+    sets = [each for pair in zip(used.values(), busiest, strict=True) for each in pair]
+    load = link_load(why.study, sets, _LOAD_INTERVALS)
+    return Section(
+        "link_load",
+        "Link load",
+        "Shaded: all of a class's links that are in use. Line: the one that is busiest overall."
+        + " Each transfer counts at its mean rate." * (not load.exact),
+        charts.load_over_time(load, list(used)),
+        [explanation.class_grid(why), explanation.link_grid(why)],
+    )
+
+
+def _bandwidth(why: Explanation, what: str) -> Section:
+    sweep = bandwidth_sweep(why)
+    words = [
+        "Each point is a simulation of its own."
+        if sweep
+        else "The sweep of bandwidths is left out, because it would take long to simulate.",
+        *["The curves are of the sample with the median makespan."]
+        * bool(sweep and why.study.noisy),
+        *explanation.upgrade_remarks(why),
+    ]
+    return Section(
+        "bandwidth",
+        f"{what.capitalize()} against bandwidth",
+        " ".join(words),
+        sweep and charts.against_bandwidth(sweep, what),
+        [explanation.upgrade_grid(why)],
+    )
+
+
+def _network(why: Explanation, what: str) -> list[Section]:
+    return [_links(why), _bandwidth(why, what)] if why.link_classes else []
+
+
+def run_page(why: Explanation, simulation: Simulation, notes: Sequence[str] = ()) -> Page:
+    path, workload = why.critical_path, simulation.workload
+    caption = "Each rank's compute, with what it sends beneath."
+    return Page(
+        f"{shortened(workload.name)} on {shortened(simulation.network.name)}",
+        summary.sizes(workload),
+        {
+            "Median makespan" if why.study.noisy else "Makespan": format_time(why.makespan, 6),
+            "Compute on the critical path": format_time(path.compute),
+            "Lost to contention": format_time(path.contention),
+            "Busiest link": f"{why.utilisation.max(initial=0):.1%}",
+        },
+        [*_schedule(why, caption), _critical_path(why), *_network(why, "makespan")]
+        if why.makespan
+        else [],
+        notes,
+    )
+
+
+def memory_section(found: Prediction) -> Section:
+    usable = found.peak_memory + found.spare_memory
+    return Section(
+        "memory",
+        prediction.memory_title(found),
+        f"{prediction.fit_line(found)}. The frame is the usable memory.",
+        charts.breakdown(prediction.memory_parts(found), lambda x: f"{x / GIB:.2f} GiB", usable),
+    )
+
+
+def step_page(why: Explanation, found: Prediction, notes: Sequence[str] = ()) -> Page:
+    caption = "Each stage's compute and exposed collectives, with the traffic beside them beneath."
+    time = charts.breakdown(prediction.time_parts(found), format_time)
+    return Page(
+        f"A step of {shortened(found.job.model.name)} on {counted(found.job.gpus, 'GPU')}",
+        f"{prediction.job_line(found.job)}; {prediction.layout_line(found.job)}",
+        {
+            "Step time": format_time(found.step_time),
+            "MFU": f"{found.mfu:.1%}",
+            "Tokens per second": f"{found.tokens_per_second:,.0f}",
+            "Memory per GPU": f"{found.peak_memory_gib:.1f} GiB" + ", too much" * (not found.fits),
+        },
+        [
+            *_schedule(why, caption),
+            Section("time", "Where the time goes", "", time),
+            memory_section(found),
+            _critical_path(why),
+            *_network(why, "step time"),
+        ],
+        [*notes, *found.warnings],
+    )

@@ -1,0 +1,83 @@
+"""The report of a search."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsim.report import charts, prediction
+from jaxsim.report import search as summary
+from jaxsim.report.frontier import SLOWEST, TOLERANCE, Frontier, frontier
+from jaxsim.report.page import MOST_ROWS, Page, Section
+from jaxsim.report.run_page import memory_section
+from jaxsim.report.text import Grid
+from jaxsim.searching.search import Search
+from jaxsim.specs.hardware import GIB
+from jaxsim.units import format_bandwidth, format_time
+
+
+def _grid(found: Frontier, best: int, most_rows: int) -> Grid:
+    rows, first = [], min(best, most_rows)
+    for index, (layout, on_it) in enumerate(zip(found.layouts, found.on_it, strict=True)):
+        if index < first or on_it:
+            cells = {"step (s)": f"{layout.step_time:.4g}", **summary.layout_cells(layout)}
+            rows.append(cells | {"frontier": "yes" if on_it else "no"})
+    header = list(rows[0])
+    return Grid(header, [list(row.values()) for row in rows], ">" * (len(header) - 5) + "<" * 5)
+
+
+def _frontier_sections(result: Search, pins: dict[str, Any], most_rows: int) -> list[Section]:
+    found, best = frontier(result, pins), result.best[0]
+    figure = charts.time_against_memory(
+        found.memory / GIB,
+        np.array([layout.step_time for layout in found.layouts]),
+        found.on_it,
+        len(result.best),
+        (best.peak_memory + best.spare_memory) / GIB,
+    )
+    reach = (
+        f"It holds to {TOLERANCE:.0%} for all that fit, up to {SLOWEST:g} times the best step time."
+        if found.complete
+        else f"It is that of the {len(found.layouts):,} layouts drawn; others may lie beyond it."
+    )
+    return [
+        Section(
+            "time_against_memory",
+            "Time against memory",
+            f"No layout is both faster and leaner than one on the frontier. {reach}",
+            figure,
+        ),
+        Section(
+            "layouts",
+            "Layouts",
+            f"The fastest {min(len(result.best), most_rows):,}, and the frontier. "
+            "Click a heading to sort.",
+            grids=[_grid(found, len(result.best), most_rows)],
+            sortable=True,
+        ),
+    ]
+
+
+def search_page(
+    result: Search, pins: dict[str, Any], notes: Sequence[str] = (), cases: int = 1
+) -> Page:
+    """One of `cases` pages, which share a file and so its rows."""
+    first = summary.first_of(result)
+    job, cluster = first.job, first.job.cluster
+    fabric = (
+        f"; NICs of {format_bandwidth(cluster.nic_bandwidth)}, spine {cluster.oversubscription:g}:1"
+    )
+    counts = {"Layouts": f"{result.candidates:,}", "That fit": f"{result.feasible:,}"}
+    if result.best:
+        headline = {"Best step time": format_time(first.step_time), "MFU": f"{first.mfu:.1%}"}
+        sections = _frontier_sections(result, pins, max(10, MOST_ROWS // cases))
+    else:
+        headline, sections = {}, [memory_section(first)]
+        notes = [f"Nothing fits. The closest is {prediction.layout_line(job)}.", *notes]
+    return Page(
+        f"Layouts of {job.model.name} on {job.gpus:,} GPUs",
+        prediction.job_line(job) + fabric * (cluster.topology is None),
+        headline | counts,
+        sections,
+        [*notes, *first.warnings],
+    )
