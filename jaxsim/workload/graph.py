@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from jaxsim.arrays import Ragged
 from jaxsim.errors import GraphError, JaxsimError
 from jaxsim.workload.order import depths, find_cycle
+from jaxsim.workload.trace import Trace
 
 MAX_TASKS = 10_000_000
 NO_TRAFFIC = -1
@@ -68,6 +69,7 @@ class Workload:
     notes: tuple[str, ...] = ()  # what a reader assumed or passed over
     hosts_are_nodes: bool = False  # whether host_ids were written as nodes of a topology
     streams: tuple[str, ...] = ()  # each task's stream on its host, where its source has them
+    trace: Trace | None = None  # what was measured, if it replays a real run
 
     def __post_init__(self) -> None:
         if self.tasks == 0:

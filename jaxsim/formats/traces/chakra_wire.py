@@ -5,7 +5,7 @@ A file holds one GlobalMetadata and then Nodes, each after its length as a varin
 
 import enum
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, proto
@@ -99,11 +99,11 @@ def _schema() -> tuple[Any, Any]:
 GlobalMetadata, Node = _schema()
 
 
-def attributes(message: Any) -> dict[str, Any]:
-    """A message's attributes as plain values and lists."""
+def attributes(message: Any, names: Container[str] | None = None) -> dict[str, Any]:
+    """A message's attributes, or those named, as plain values and lists."""
     found = {}
     for attribute in message.attr:
-        if field := attribute.WhichOneof("value"):
+        if (names is None or attribute.name in names) and (field := attribute.WhichOneof("value")):
             value = getattr(attribute, field)
             found[attribute.name] = list(value.values) if field.endswith("_list") else value
     return found
@@ -120,24 +120,35 @@ def add_attributes(message: Any, values: Mapping[str, Any], kind: str | None = N
     return message
 
 
+def _message(kind: Any, data: bytes, begin: int, path: FilePath) -> tuple[Any, int]:
+    at, length = begin, 0
+    for place, byte in enumerate(data[begin : begin + 10]):
+        at, length = at + 1, length | (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            break
+    if data[at - 1] >= 0x80 or at + length > len(data):
+        cause = f"the file is cut short: the message at byte {begin:,} runs past its end."
+        raise JaxsimError(cause, "copy or write the trace again.", path)
+    try:
+        return kind.FromString(data[at : at + length]), at + length
+    except (DecodeError, UnicodeDecodeError):
+        cause = f"the message at byte {begin:,} is not a Chakra {kind.DESCRIPTOR.name}."
+        raise JaxsimError(cause, "give a trace of schema 0.0.4 or later.", path) from None
+
+
+def first_message(data: bytes, path: FilePath) -> tuple[Any, int]:
+    """The GlobalMetadata, and where it ends."""
+    if not data:
+        raise JaxsimError("the file is empty.", "check that it was written in full.", path)
+    return _message(GlobalMetadata, data, 0, path)
+
+
 def decode(data: bytes, path: FilePath) -> Iterator[Any]:
-    """The GlobalMetadata, then each Node."""
-    at, kind, view = 0, GlobalMetadata, memoryview(data)
+    """Each Node."""
+    _, at = first_message(data, path)
     while at < len(data):
-        begin, length = at, 0
-        for place, byte in enumerate(data[at : at + 10]):
-            at, length = at + 1, length | (byte & 0x7F) << 7 * place
-            if byte < 0x80:
-                break
-        if data[at - 1] >= 0x80 or at + length > len(data):
-            cause = f"the file is cut short: the message at byte {begin:,} runs past its end."
-            raise JaxsimError(cause, "copy or write the trace again.", path)
-        try:
-            yield kind.FromString(view[at : at + length])
-        except (DecodeError, UnicodeDecodeError):
-            cause = f"the message at byte {begin:,} is not a Chakra {kind.DESCRIPTOR.name}."
-            raise JaxsimError(cause, "give a trace of schema 0.0.4 or later.", path) from None
-        at, kind = at + length, Node
+        node, at = _message(Node, data, at, path)
+        yield node
 
 
 def encode(messages: Iterable[Any]) -> bytes:

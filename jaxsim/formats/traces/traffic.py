@@ -1,0 +1,141 @@
+"""A traced call as edges between ranks, with those of the ranks that mirror it."""
+
+import functools
+from collections.abc import Collection
+
+import numpy as np
+
+from jaxsim.errors import JaxsimError
+from jaxsim.formats.network_files import read_network
+from jaxsim.formats.text import FilePath
+from jaxsim.formats.traces.matching import Meeting
+from jaxsim.formats.traces.ranks import MESSAGES
+from jaxsim.network.collectives import Phase, phases
+from jaxsim.network.routing import Router
+from jaxsim.network.topology import NVLINK, Network
+from jaxsim.specs.hardware import Cluster
+
+MAX_EDGES = 20_000_000  # over all distinct patterns
+
+Group = tuple[int, ...]
+
+
+def network_for(source: FilePath | Network | Cluster | None, world: int) -> Network | None:
+    if isinstance(source, Cluster):
+        return source.network(world)
+    if source is None or isinstance(source, Network):
+        return source
+    return read_network(source, hosts=world)
+
+
+def _tiles(group: Group, world: int) -> list[Group]:
+    """The shifted copies of a group that divide the world among them; none if there are none."""
+    shape, free, tiles = [rank - group[0] for rank in group], [True] * world, []
+    for first in range(world):
+        if free[first]:
+            tiles.append(tuple(first + offset for offset in shape))
+            if tiles[-1][-1] >= world or not all(free[rank] for rank in tiles[-1]):
+                return []
+            for rank in tiles[-1]:
+                free[rank] = False
+    return tiles if group in tiles else []
+
+
+def mirrors(group: Group, world: int, traced: Collection[int]) -> list[Group] | None:
+    """The groups of absent ranks that do as `group` does; None if it does not divide the world."""
+    if len(traced) == world or len(group) in (1, world):
+        return []
+    if not (tiles := _tiles(group, world)):
+        return None
+    seen = [tile for tile in tiles if any(rank in traced for rank in tile)]
+    unseen = [tile for tile in tiles if not any(rank in traced for rank in tile)]
+    return unseen[seen.index(group) :: len(seen)]
+
+
+def _phases(kind: str, domain: np.ndarray, algorithm: str | None) -> list[Phase]:
+    """Traces do not record a root, so it is the first member."""
+    if kind in ("scatter", "gather"):
+        part, members = phases("broadcast", domain, "direct")[0], len(domain)
+        found = [part._replace(sent=part.sent / members)]
+    else:
+        found = phases(
+            {"barrier": "all_reduce", "reduce": "broadcast"}.get(kind, kind), domain, algorithm
+        )
+    if kind in ("reduce", "gather"):
+        return [phase._replace(src=phase.dst, dst=phase.src) for phase in found]
+    return found
+
+
+class Traffic:
+    """Ranks are placed in order, and rings follow the network's NVLink domains."""
+
+    def __init__(self, network: Network | None, world: int, traced: Collection[int]) -> None:
+        self.patterns: list[Phase] = []
+        self.mirrors = functools.cache(lambda group: mirrors(group, world, traced))
+        self._network, self._edges = network, 0
+        self._domain = np.zeros(world, np.int64)
+        if network is not None and network.hosts >= world and NVLINK in network.link_class:
+            self._domain = self._router.domain[network.host_nodes[:world]]
+        self._planned, self._costs = functools.cache(self._plan), functools.cache(self._cost)
+
+    @functools.cached_property
+    def _router(self) -> Router:
+        assert self._network is not None
+        return Router(self._network)
+
+    def of(self, meeting: Meeting) -> list[tuple[int, float]]:
+        """Each phase's pattern and size. A call among one rank has none."""
+        call, sizes = meeting[0].call, {side.trace.rank: side.call.input_bytes for side in meeting}
+        buffer, weights = max(sizes.values()), ()
+        if call.kind in ("all_gather", "gather"):
+            buffer *= len(call.group)
+        if call.kind == "all_to_all" and min(sizes.values()) < buffer:
+            known = list(sizes.values())
+            weights = tuple(
+                sizes.get(rank, known[place % len(known)]) / buffer
+                for place, rank in enumerate(call.group)
+            )
+        planned = self._planned(call.kind, call.group, call.algorithm, weights)
+        return [(pattern, buffer * self.patterns[pattern].sent) for pattern in planned]
+
+    def alone(self, meeting: Meeting) -> float:
+        """Seconds on the idle network: each phase's latencies, then its busiest link."""
+        return sum(
+            self._costs(pattern)[0] + size * self._costs(pattern)[1]
+            for pattern, size in self.of(meeting)
+        )
+
+    def _cost(self, pattern: int) -> tuple[float, float]:
+        network, phase = self._router.network, self.patterns[pattern]
+        if network.hosts < len(self._domain):
+            cause = f"the trace has {len(self._domain):,} ranks, but the network only {network.hosts:,}."
+            raise JaxsimError(cause, "give the network that it was recorded on.", network.name)
+        paths = self._router.paths(network.host_nodes[phase.src], network.host_nodes[phase.dst])
+        return (
+            phase.steps * float((paths @ network.latency).max()),
+            float((paths.T @ phase.share / network.bandwidth).max()),
+        )
+
+    def _plan(
+        self, kind: str, group: Group, algorithm: str | None, weights: tuple[float, ...]
+    ) -> range:
+        first = len(self.patterns)
+        if len(set(group)) == 1:
+            return range(0)
+        if kind in MESSAGES:
+            self.patterns.append(
+                Phase(1.0, 1, np.array(group[:1]), np.array(group[1:]), np.ones(1))
+            )
+            return range(first, first + 1)
+        copies = np.array([group, *(self.mirrors(group) or [])])
+        for phase in _phases(kind, self._domain[copies[0]], algorithm):
+            share = phase.share * np.array(weights)[phase.src] if weights else phase.share
+            self._edges += len(share) * len(copies)
+            if self._edges > MAX_EDGES:
+                cause = f"the collectives have more than {MAX_EDGES:,} edges in all, the limit."
+                raise JaxsimError(cause, "trace fewer steps or fewer ranks.")
+            if phase.sent:
+                src, dst = (copies[:, end[share > 0]].ravel() for end in (phase.src, phase.dst))
+                share = np.tile(share[share > 0], len(copies))
+                self.patterns.append(phase._replace(src=src, dst=dst, share=share))
+        return range(first, len(self.patterns))
