@@ -2,19 +2,23 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
-from jaxsim.arrays import Ragged, offsets
+from jaxsim.arrays import Ragged
 from jaxsim.errors import GraphError, JaxsimError, quoted
 from jaxsim.formats.dot_costs import duration_of, has_cost, hosts_of, number, size_of, whole
 from jaxsim.formats.dot_syntax import Attributes, DotGraph
 from jaxsim.formats.text import FilePath
 from jaxsim.network.collectives import MAX_EDGES, Phase, phases
-from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Patterns, Workload
+from jaxsim.network.topology import MAX_NODES
+from jaxsim.units import count
+from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Workload
+from jaxsim.workload.patterns import patterns_of
 
 _ROUTE = ("src", "dst", "share", "steps", "sent")
-_GROUP = ("collective", "hosts", "algorithm")
+_GROUP = ("collective", "hosts", "algorithm", "domain")
 
 
 def _collective(attributes: Attributes) -> list[Phase]:
@@ -22,7 +26,8 @@ def _collective(attributes: Attributes) -> list[Phase]:
     if not len(group) or len(np.unique(group)) < len(group):
         fix = 'list each once, like hosts="0-7".'
         raise JaxsimError("the collective has no hosts, or repeats one.", fix)
-    planned = phases(attributes["collective"], 0 * group, attributes.get("algorithm"))
+    domain = count(whole(attributes.get("domain", str(MAX_NODES)), "domain"), "domain")
+    planned = phases(attributes["collective"], group // domain, attributes.get("algorithm"))
     return [
         each._replace(src=group[each.src], dst=group[each.dst]) for each in planned if each.sent
     ]
@@ -37,7 +42,7 @@ def _pairs(attributes: Attributes, src: list[int], dst: list[int]) -> Phase:
         fix = "list a sender and a receiver for each pair, or name a collective."
         raise JaxsimError("its src, dst and share are of different lengths.", fix)
     sent = number(attributes.get("sent", "1"), "sent") or 1.0
-    steps = whole(attributes.get("steps", "1"), "steps")
+    steps: Any = number(attributes.get("steps", "1"), "steps")  # a mean need not be whole
     return Phase(sent, steps, np.array(src), np.array(dst), np.array(share or [1.0] * len(src)))
 
 
@@ -55,12 +60,12 @@ class Tasks:
     def workload(self, name: str) -> Workload:
         self._add_all()
         names, delay, size, host, pattern, streams, lines = zip(*self._rows, strict=True)
-        none, each = np.zeros(0, np.int64), self._patterns
-        src, dst = (np.concatenate([none, *(phase[end] for phase in each)]) for end in (2, 3))
+        patterns = patterns_of(self._patterns)
         with self._placed("the graph", None):
             listed = hosts_of(self._graph.attributes, "hosts")
-        used = np.r_[host, src, dst]
+        used = np.r_[host, patterns.src, patterns.dst]
         host_ids = np.union1d(listed, used) if listed else np.arange(used.max() + 1)
+        src, dst = (np.searchsorted(host_ids, end) for end in (patterns.src, patterns.dst))
         try:
             return Workload(
                 ids=np.arange(len(names)),
@@ -70,14 +75,7 @@ class Tasks:
                 host=np.searchsorted(host_ids, host),
                 pattern=np.array(pattern),
                 deps=Ragged.from_pairs(*np.reshape(self._waits, (-1, 2)).T.astype(int), len(names)),
-                patterns=Patterns(
-                    offsets(np.array([len(phase.src) for phase in each])),
-                    np.array([phase.steps for phase in each], np.int64),
-                    np.searchsorted(host_ids, src),
-                    np.searchsorted(host_ids, dst),
-                    np.concatenate([np.zeros(0), *(phase.share for phase in each)]),
-                    np.array([phase.sent for phase in each]),
-                ),
+                patterns=patterns._replace(src=src, dst=dst),
                 host_ids=host_ids,
                 name=name,
                 notes=self._notes(),
@@ -127,7 +125,11 @@ class Tasks:
     ) -> int:
         """Fill in a task, and return the last of its phases. `src` and `dst` are its neighbours'."""
         delay, size = duration_of(attributes), size_of(attributes)
-        name, stream = attributes.get("name", name), attributes.get("stream", "")
+        # DOT leaves a doubled backslash as it is, and has no other way to end a string with one.
+        name, stream = (
+            attributes[key].replace("\\\\", "\\") if key in attributes else default
+            for key, default in (("name", name), ("stream", ""))
+        )
         host = hosts_of(attributes, "host")[:1]
         if size is None and any(attributes.get(key) for key in ("src", "dst", "collective")):
             raise JaxsimError("it sends, but has no size.", 'add one, like size="1GB".')

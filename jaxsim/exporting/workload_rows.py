@@ -1,0 +1,139 @@
+"""Any workload as ASTRA-sim rows: the collectives of one host, and the compute between them.
+
+All ranks run the same rows, so one host speaks for all. The rows keep the times at which its
+collectives start on a free network. They lie in the backward pass, since only that can both wait for
+a collective and start one beside the compute.
+"""
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from jaxsim.arrays import Ragged
+from jaxsim.errors import JaxsimError
+from jaxsim.formats.astra.rows import MAX_ROWS
+from jaxsim.formats.astra.world import ALONE, Group
+from jaxsim.formats.astra_writer import Row, Work, write_astra
+from jaxsim.formats.text import FilePath
+from jaxsim.units import format_bytes, format_time
+from jaxsim.workload.graph import NO_TRAFFIC, Workload
+
+
+class _Call(NamedTuple):
+    """The plain collective in which a host sends as much as it does in some pattern."""
+
+    group: Group
+    collective: str
+    buffer: float  # over the task's size
+    sent: float  # by the host, over the task's size
+
+
+def _finishes(deps: Ragged, delay: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The most compute on any chain of dependencies that ends with each task."""
+    lists, seconds, finish = deps.lists(), delay.tolist(), [0.0] * len(delay)
+    for task in order.tolist():
+        finish[task] = max(map(finish.__getitem__, lists[task]), default=0.0) + seconds[task]
+    return np.array(finish)
+
+
+def _call(workload: Workload, pattern: int, host: int) -> _Call | None:
+    """None unless the host's group is evenly spaced, and all of it sends."""
+    patterns = workload.patterns
+    edges = slice(*patterns.start[pattern : pattern + 2])
+    src, dst, sent = patterns.src[edges], patterns.dst[edges], patterns.share[edges]
+    hosts, ends = np.unique(np.r_[src, dst], return_inverse=True)
+    graph = sparse.csr_array(
+        (np.ones(len(src)), tuple(ends.reshape(2, -1))), shape=(len(hosts),) * 2
+    )
+    part = csgraph.connected_components(graph, directed=False)[1]
+    members = hosts[part == part[hosts == host]]
+    count, strides = len(members), np.unique(np.diff(members))
+    if len(strides) != 1 or not np.isin(members, src).all():
+        return None
+    once, own = 1 - 1 / count, float(sent[src == host].sum())
+    if 2 < count == (src == host).sum() + 1 and patterns.steps[pattern] == 1:
+        collective = "all_to_all"
+    else:  # a reduce-scatter loads the links as an all-gather does
+        collective = "all_reduce" if patterns.sent[pattern] > 1.5 * once else "all_gather"
+    buffer = own / once / (1 + (collective == "all_reduce"))
+    return _Call(Group(count, int(strides[0])), collective, buffer, own)
+
+
+def _best_groups(sent: Counter[tuple[Group, bool]]) -> tuple[Group, Group]:
+    """The model-parallel and data-parallel groups that hold most, by (group, whether it blocks)."""
+    groups = list(dict.fromkeys([ALONE, *(group for (group, _), _ in sent.most_common(32))]))
+
+    def held(pair: tuple[Group, Group]) -> tuple[float, float]:
+        alike = sent[pair[0], True] + sent[pair[1], False]
+        return alike + sent[pair[0], False] + sent[pair[1], True], alike
+
+    pairs = itertools.product(groups, repeat=2)
+    return max(
+        ((a, b) for a, b in pairs if a.stride == 1 and (b == ALONE or b.stride == a.size)), key=held
+    )
+
+
+def write_workload_rows(workload: Workload, out: FilePath) -> list[str]:
+    patterns, delay, order = workload.patterns, workload.delay, np.argsort(workload.depth)
+    launch = _finishes(workload.deps, delay, order)
+    after = _finishes(workload.deps.transposed(workload.tasks), delay, order[::-1]) - delay
+    total = float(launch.max())
+    blocks = (launch + after >= total * (1 - 1e-9)).tolist()
+
+    sends = (workload.pattern != NO_TRAFFIC) & (workload.size > 0)
+    owner = Ragged(patterns.start, patterns.src).row
+    by_pattern = np.bincount(workload.pattern[sends], workload.size[sends], len(patterns.steps))
+    by_edge, shared = by_pattern[owner] * patterns.share, np.diff(patterns.start)[owner] > 1
+    in_all, in_collectives = (
+        np.bincount(patterns.src, each, workload.hosts) for each in (by_edge, by_edge * shared)
+    )
+    host = int((in_collectives if in_collectives.any() else in_all).argmax())
+    mine = np.unique(owner[shared & (patterns.src == host)]).tolist()
+    known = {each: call for each in mine if (call := _call(workload, each, host))}
+    tasks = np.flatnonzero(sends & np.isin(workload.pattern, list(known)))
+    if len(tasks) >= MAX_ROWS:
+        cause = f"the workload would take more than {MAX_ROWS:,} rows, which is the limit."
+        raise JaxsimError(cause, "keep fewer iterations in it.")
+    tasks = tasks[np.lexsort((workload.depth[tasks], launch[tasks]))].tolist()
+    calls, sent = {task: known[int(workload.pattern[task])] for task in tasks}, Counter()
+    for task, call in calls.items():
+        sent[call.group, blocks[task]] += float(workload.size[task]) * call.sent
+    model, data = _best_groups(sent)
+
+    rows, now = [], 0.0
+    for task, call in calls.items():
+        if call.group in (model, data):
+            name, gap, now = workload.names[task], float(launch[task]) - now, float(launch[task])
+            scatters = call.collective == "all_gather" and "scatter" in name.lower()
+            size = float(workload.size[task]) * call.buffer
+            work = Work(gap, "reduce_scatter" if scatters else call.collective, size)
+            rows.append(Row(name, inputs=work) if call.group == model else Row(name, weights=work))
+    rows.append(Row("rest", inputs=Work(total - now)))
+    alone = data == ALONE and workload.hosts % model.size == 0
+    ranks = workload.hosts if alone else model.size * data.size
+    notes = write_astra(rows[::-1], model.size, ranks, out)
+
+    notes.append(
+        f"All ranks run the same rows in ASTRA-sim text. These are host {workload.host_ids[host]}'s: "
+        f"{len(rows) - 1:,} collectives, and the {format_time(total)} that the workload takes on a "
+        "free network."
+    )
+    lost = in_all[host] - sum(size for (group, _), size in sent.items() if group in (model, data))
+    if lost > 1e-9 * in_all[host]:
+        notes.append(
+            "The format has no transfers and only two kinds of group, so the time is shorter by that of "
+            f"{format_bytes(lost)}, or {lost / in_all[host]:.1%} of what that host sends."
+        )
+    if size := sent[model, False]:
+        notes.append(
+            f"Collectives that send {format_bytes(size)} beside the compute now block it, which is slower."
+        )
+    if size := sent[data, True]:
+        notes.append(
+            f"Collectives that send {format_bytes(size)} no longer block what follows, which can be faster."
+        )
+    return notes

@@ -1,0 +1,159 @@
+"""Writing DOT that Graphviz draws and that `formats.dot` reads back."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from jaxsim.errors import JaxsimError, printable
+from jaxsim.formats.dot_syntax import MAX_CHARACTERS, MAX_EDGES
+from jaxsim.formats.output import written_whole
+from jaxsim.formats.text import FilePath
+from jaxsim.units import format_bytes, format_time
+from jaxsim.workload.graph import NO_TRAFFIC, Workload
+
+TRAFFIC_STYLE = {"shape": "ellipse", "fillcolor": "#fde9c4"}
+_MOST_DRAWN = 5000  # nodes, past which Graphviz's layout takes minutes
+_LONGEST_LINE = 60
+_LONGEST_STRING = 2000  # some versions of Graphviz stop at 16,384 bytes
+
+
+def string(text: str) -> str:
+    """In quotes, so that neither DOT nor HTML gives it a meaning."""
+    text = text if text.isprintable() else printable(text)
+    parts = (text[at : at + _LONGEST_STRING] for at in range(0, len(text) or 1, _LONGEST_STRING))
+    return " + ".join('"' + part.replace("\\", "\\\\").replace('"', '\\"') + '"' for part in parts)
+
+
+def label(*lines: str) -> str:
+    cut = (
+        line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+        for line in lines
+        if line
+    )
+    return 'label="' + "\\n".join(string(line.replace("&", "&amp;"))[1:-1] for line in cut) + '"'
+
+
+def listed(values: dict[str, str]) -> str:
+    return " ".join(f"{key}={string(value)}" for key, value in values.items())
+
+
+def node(name: str, lines: Sequence[str], values: dict[str, str]) -> str:
+    return f"{name} [{label(*lines)} {listed(values)}]"
+
+
+def host_list(hosts: Sequence[int]) -> str:
+    """Such as `0-3,8`."""
+    runs = itertools.groupby(enumerate(hosts), lambda each: each[1] - each[0])
+    spans = ([host for _, host in run] for _, run in runs)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in spans)
+
+
+def cluster(name: str, title: str, statements: Iterable[str]) -> Iterator[str]:
+    yield f"subgraph cluster_{name} {{"
+    yield f"  {label(title)}"
+    yield from (f"  {statement}" for statement in statements)
+    yield "}"
+
+
+def _too_large(limit: str) -> JaxsimError:
+    cause = f"as DOT, the graph would pass the limit of {limit}."
+    return JaxsimError(cause, "export it in another format, or make it smaller.")
+
+
+def check_room(nodes: int, edges: int) -> list[str]:
+    """Refuse at once what is plainly too large to be read back, and warn of what is slow to draw."""
+    if 100 * nodes > MAX_CHARACTERS:
+        raise _too_large(f"{MAX_CHARACTERS:,} characters")
+    if edges > MAX_EDGES:
+        raise _too_large(f"{MAX_EDGES:,} edges")
+    slow = f"Graphviz will take minutes or more to lay out {nodes:,} nodes."
+    return [slow] * (nodes > _MOST_DRAWN)
+
+
+def write_graph(
+    out: FilePath, title: str, values: dict[str, str], statements: Iterable[str]
+) -> None:
+    opening = (
+        f"graph [{label(title)} labelloc=t {listed(values)}]",
+        # Straight edges and few passes: the defaults take many minutes on a graph this deep.
+        'graph [splines=line nslimit=1 mclimit=0.1 ranksep=0.3 fontname=Helvetica color="#999999"]',
+        'node [shape=box style=filled fillcolor="#dbe9f6" fontname=Helvetica fontsize=10]',
+        'edge [color="#666666" arrowsize=0.6]',
+    )
+    with written_whole(out) as file:
+        written = file.write("digraph {\n") + len("}\n")
+        for statement in itertools.chain(opening, statements):
+            written += file.write(f"  {statement}\n")
+            if written > MAX_CHARACTERS:
+                raise _too_large(f"{MAX_CHARACTERS:,} characters")
+        file.write("}\n")
+
+
+def _route(workload: Workload, pattern: int) -> dict[str, str]:
+    patterns = workload.patterns
+    edges = slice(*patterns.start[pattern : pattern + 2])
+    src, dst = (
+        host_list(workload.host_ids[end[edges]].tolist()) for end in (patterns.src, patterns.dst)
+    )
+    scales = {
+        "share": patterns.share[edges],
+        "steps": patterns.steps[pattern, None],
+        "sent": patterns.sent[pattern, None],
+    }
+    unusual = {
+        key: " ".join(map(repr, each.tolist())) for key, each in scales.items() if (each != 1).any()
+    }
+    return {"src": src, "dst": dst, **unusual}
+
+
+def _statements(workload: Workload) -> Iterator[str]:
+    routes: dict[int, dict[str, str]] = {}
+
+    def task_node(task: int) -> str:
+        name, delay, size = (
+            workload.names[task],
+            float(workload.delay[task]),
+            float(workload.size[task]),
+        )
+        host = str(workload.host_ids[workload.host[task]])
+        values, lines = (
+            {"name": name, "host": host, "duration": f"{delay!r}s"},
+            [name or f"task {workload.ids[task]}"],
+        )
+        lines += [format_time(delay)] * (delay > 0)
+        if workload.streams:
+            values["stream"] = workload.streams[task]
+        if (pattern := int(workload.pattern[task])) != NO_TRAFFIC:
+            route = routes[pattern] = routes.get(pattern) or _route(workload, pattern)
+            values |= {"size": repr(size), **route, **TRAFFIC_STYLE}
+            plain = route["dst"].isdigit()
+            lines.append(
+                f"{format_bytes(size)} {'to host ' + route['dst'] if plain else 'from each'}"
+            )
+        return node(f"t{task}", lines, values)
+
+    # A collective belongs to no one host.
+    shared = np.r_[np.diff(workload.patterns.start) > 1, False][workload.pattern]
+    home = np.where(shared, workload.hosts, workload.host)
+    by_home = itertools.groupby(np.argsort(home, kind="stable").tolist(), home.tolist().__getitem__)
+    for host, tasks in by_home:
+        if host == workload.hosts:
+            yield from map(task_node, tasks)
+        else:
+            number = workload.host_ids[host]
+            yield from cluster(f"host{number}", f"host {number}", map(task_node, tasks))
+    for dep, task in zip(workload.deps.values.tolist(), workload.deps.row.tolist(), strict=True):
+        yield f"t{dep} -> t{task}"
+
+
+def write_dot(workload: Workload, out: FilePath) -> list[str]:
+    """A node for each task, in a cluster for each host. Returns notes."""
+    notes = check_room(workload.tasks, len(workload.deps.values))
+    # Any task may be a root or a leaf, and the numbers in names need not be those of layers.
+    values = {"input": "", "output": "", "model_layers": "0"}
+    values["hosts"] = host_list(workload.host_ids.tolist())
+    if workload.hosts_are_nodes:
+        values["hosts_are_nodes"] = "true"
+    write_graph(out, workload.name, values, _statements(workload))
+    return notes
