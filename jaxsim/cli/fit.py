@@ -5,20 +5,24 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxsim.cli import flags
+from jaxsim.cli import flags, outputs
+from jaxsim.cli.reading import with_reading
 from jaxsim.cli.startup import cache_compiled_programs
 
 
 @flags.with_layout
+@with_reading
 def fit(
     files: Annotated[
         list[str],
-        Argument(metavar="FILE...", help="Tables of runs, nccl-tests logs, or task times."),
+        Argument(metavar="FILE...", help="Tables of runs, nccl-tests logs, traces, or task times."),
     ],
+    reading: dict[str, Any],
     out: Annotated[str | None, flags.text("PROFILE.toml", "Where to write the profile.")] = None,
     plot: Annotated[
         str | None, flags.text("OUT.png", "Draw predicted against measured: png, svg or pdf.")
     ] = None,
+    report: outputs.Report = None,
     profile: Annotated[
         str | None, flags.text("FILE", "A profile to start from, in place of the defaults.")
     ] = None,
@@ -35,9 +39,9 @@ def fit(
         str | None, flags.text("FILE", "The workload that task times belong to.")
     ] = None,
     network: Annotated[
-        list[str] | None, flags.text("SPEC|FILE", "Their network: one for each file of task times.")
+        list[str] | None,
+        flags.text("SPEC|FILE", "The network of each trace or file of task times."),
     ] = None,
-    mapping: flags.Mapping = None,
     placement: flags.Placement = None,
     routing: flags.Routing = "equal-split",
     seed: Annotated[int, flags.text("N", "Seeds the ECMP hash and the cross-validation.")] = 0,
@@ -48,19 +52,16 @@ def fit(
     **settings: Any,
 ) -> None:
     """Fit a profile to measurements. Job and layout flags fill in what a table leaves out."""
-    from jaxsim.formats.output import check_writable
-
-    for path in filter(None, (out, plot)):
-        check_writable(
-            path, [*files, model, cluster, workload, mapping, placement, *(network or [])]
-        )
+    inputs = [*files, model, cluster, workload, placement, *(network or [])]
+    named = [value for value in reading.values() if isinstance(value, str)]
+    outputs.check_outputs([out, plot, report], [*inputs, *named])
     if plot:
         from jaxsim.report.figures import image_format
 
         image_format(plot)
 
     from jaxsim.fitting import api
-    from jaxsim.report import fit as report
+    from jaxsim.report import fit as printed
 
     cache_compiled_programs()
     found = api.fit(
@@ -72,7 +73,6 @@ def fit(
         collective=collective,
         workload=workload,
         network=network or [],
-        mapping=mapping,
         placement=placement,
         routing=routing,
         seed=seed,
@@ -80,6 +80,7 @@ def fit(
         gpus=gpus,
         global_batch=global_batch,
         seq_len=seq_len,
+        **reading,
         **settings,
     )
     if out:
@@ -92,8 +93,12 @@ def fit(
             "after, cross-validated": (found.measured, found.held_out),
         }
         save(predicted_against_measured(series), plot)
+    if report:
+        from jaxsim.report.fit_page import write_fit_report
+
+        write_fit_report(found, report)
     print(
-        json.dumps(report.as_json(found), indent=2)
+        json.dumps(printed.as_json(found), indent=2)
         if as_json
-        else report.as_text(found, out, per_link)
+        else printed.as_text(found, out, per_link)
     )

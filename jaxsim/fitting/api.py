@@ -14,10 +14,10 @@ from jaxsim.fitting.runs import RunTimes, with_values
 from jaxsim.fitting.slow_links import MOST_SLOW_LINKS, Suspect, next_slow_link
 from jaxsim.fitting.solver import Problem, Solution, Values
 from jaxsim.fitting.task_times import CLASS_PARAMETERS, TaskTimes, jitter_left, link_parameter
-from jaxsim.formats.detect import read_workload
+from jaxsim.fitting.traces import TraceTimes
 from jaxsim.formats.run_table import read_given
 from jaxsim.formats.text import FilePath
-from jaxsim.network.topology import Network
+from jaxsim.network.topology import LINK_CLASSES, Network
 from jaxsim.simulation.jitter import check_seed
 from jaxsim.simulation.profiles import resolve_profile
 from jaxsim.specs.profile import RANGES, Evidence, Profile, Range, SlowLink
@@ -27,6 +27,8 @@ from jaxsim.training.prediction import memory_of
 from jaxsim.workload.graph import Workload
 
 _LINK_RANGE = Range(1e-3, 1.0, 3.0)
+# A traced collective competes with compute, and may be far from its link's nominal bandwidth.
+_TRACED_RANGE = RANGES["nic_efficiency"]._replace(spread=1.5)
 _OTHER_UNIT = 300  # a run this many times off its prediction is not in seconds
 _HOPELESS = 0.5  # a median error that no profile should be made from
 _DETERMINED = 0.7  # of a parameter's prior spread
@@ -54,14 +56,16 @@ def _solve(
         raise JaxsimError(
             "--per-link needs task times, all from one topology.", "give those alone."
         )
-    # A parameter that is switched off stays off, and task times say nothing about compute.
-    names = (
-        CLASS_PARAMETERS
-        if len(pinned) == len(data.sources)
-        else [name for name in RANGES if getattr(data.base, name) > 0]
-    )
+    # A parameter that is switched off stays off, and transfers say nothing about compute.
+    names = [name for name in RANGES if getattr(data.base, name) > 0]
+    widened = {}
+    if len(pinned) == len(data.sources):
+        names = CLASS_PARAMETERS
+    elif all(isinstance(source, TaskTimes | TraceTimes) for source in data.sources):
+        names = [name for name in names if name.startswith(LINK_CLASSES)]
+        widened = dict.fromkeys((f"{name}_efficiency" for name in LINK_CLASSES), _TRACED_RANGE)
     ranges, start = (
-        {name: RANGES[name] for name in names},
+        {name: widened.get(name, RANGES[name]) for name in names},
         {name: getattr(data.base, name) for name in names},
     )
     problem = Problem(data.sources, ranges)
@@ -117,23 +121,36 @@ def fit(
     workload: Workload | FilePath | None = None,
     network: Network | FilePath | Sequence[Network | FilePath] = (),
     mapping: FilePath | Mapping[int, int] | None = None,
+    ranks: int | None = None,
+    system: FilePath | None = None,
+    iterations: int | None = None,
+    traced_network: FilePath | Network | None = None,
     placement: FilePath | Mapping[int, int] | Sequence[int] | None = None,
     routing: str = "equal-split",
     seed: int = 0,
     per_link: bool = False,
     **values: Any,
 ) -> Fit:
-    """Fit a profile to tables of runs, nccl-tests logs and task times, alone or together.
+    """Fit a profile to tables of runs, nccl-tests logs, traces and task times, alone or together.
 
     `profile` is where to start. `model`, `cluster` and `values` (sizes and layout settings) fill in
-    what a table leaves out, and `collective` what a log does. Task times need their `workload` and
-    one `network` per file. With `per_link`, links that are slower than their class are found too.
+    what a table leaves out, and `collective` what a log does. Traces and task times need one `network`
+    per file, and task times their `workload`, which is read with the options of `read_workload`.
+    With `per_link`, links that are slower than their class are found too.
     """
-    if workload is not None and not isinstance(workload, Workload):
-        workload = read_workload(workload, mapping=mapping)
     networks = [network] if isinstance(network, Network | str | os.PathLike) else network
     traced = Traced(
-        workload, networks, {"placement": placement, "routing": routing, "seed": check_seed(seed)}
+        workload,
+        networks,
+        {"placement": placement, "routing": routing, "seed": check_seed(seed)},
+        {
+            "mapping": mapping,
+            "ranks": ranks,
+            "system": system,
+            "iterations": iterations,
+            "traced_network": traced_network,
+        },
+        {"model": model, "seq_len": values.get("seq_len")},
     )
     paths = [files] if isinstance(files, str | os.PathLike) else files
     data = read_measurements(

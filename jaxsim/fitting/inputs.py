@@ -11,26 +11,32 @@ from jaxsim.fitting.collectives import CollectiveTimes, timed_collectives
 from jaxsim.fitting.runs import RunTimes, measured_runs
 from jaxsim.fitting.solver import Source
 from jaxsim.fitting.task_times import TaskTimes
+from jaxsim.fitting.traces import TraceTimes
 from jaxsim.formats import run_table, task_times
-from jaxsim.formats.detect import read_network
+from jaxsim.formats.detect import read_workload
 from jaxsim.formats.nccl_log import is_nccl_log, parse_nccl_log
+from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.run_table import Given
 from jaxsim.formats.tables import Table, parse_table
 from jaxsim.formats.text import FilePath, read_text
+from jaxsim.formats.traces.detect import trace_reader
+from jaxsim.formats.traces.traffic import network_for
 from jaxsim.network.topology import Network
 from jaxsim.searching.runs import Run
-from jaxsim.specs.hardware import Gpu
+from jaxsim.specs.hardware import Cluster, Gpu
 from jaxsim.specs.profile import Profile
 from jaxsim.training.prediction import coverage
 from jaxsim.workload.graph import Workload
 
 
 class Traced(NamedTuple):
-    """What files of task times were measured on."""
+    """What traces and files of task times were measured on."""
 
-    workload: Workload | None
+    workload: Workload | FilePath | None
     networks: Sequence[Network | FilePath]
     placing: dict[str, Any]  # arguments of `prepare`
+    reading: dict[str, Any]  # arguments of `read_workload`
+    sizing: dict[str, Any]  # more of them, unless they are for a table of runs
 
 
 class Measurements(NamedTuple):
@@ -42,34 +48,60 @@ class Measurements(NamedTuple):
     notes: list[str]
 
 
-def _task_sources(tables: list[Table], traced: Traced, base: Profile) -> list[TaskTimes]:
-    workload, networks, placing = traced
-    if workload is None or len(networks) not in (1, len(tables)):
-        cause = (
-            f"task times need their workload, and a network for each of the {len(tables)} files."
-        )
+def _networks(
+    timed: Sequence[Table | FilePath], traced: Traced, given: Given
+) -> list[Network | FilePath | Cluster]:
+    """One for each trace and each file of task times, in their order."""
+    networks = [*traced.networks] or [given.cluster] * (given.cluster is not None)
+    tables = [each for each in timed if isinstance(each, Table)]
+    if tables and (traced.workload is None or len(networks) not in (1, len(timed))):
+        cause = f"task times need their workload, and a network for each of the {len(timed)} files."
+        fix = "give --workload, and one --network per file, in order."
+        raise JaxsimError(cause, fix, tables[0].path)
+    if timed and len(networks) not in (1, len(timed)):
         raise JaxsimError(
-            cause, "give --workload, and one --network per file, in order.", tables[0].path
+            "a trace needs the network that it was recorded on, at its nominal bandwidth.",
+            "give one --network for all files, or one for each, in order.",
+            next(each for each in timed if not isinstance(each, Table)),
         )
-    read = [
-        each if isinstance(each, Network) else read_network(each, hosts=workload.hosts)
-        for each in networks
-    ]
-    return [
-        TaskTimes(
-            table.path,
-            workload,
-            read[index % len(read)],
-            task_times.task_times(table, workload),
-            base,
-            **placing,
-        )
-        for index, table in enumerate(tables)
-    ]
+    return [each for each in networks if each] * (len(timed) if len(networks) == 1 else 1)
+
+
+def _timed_sources(
+    timed: Sequence[Table | FilePath], traced: Traced, given: Given, base: Profile, notes: list[str]
+) -> tuple[list[TraceTimes], list[TaskTimes]]:
+    traces, pinned, workload = list[TraceTimes](), list[TaskTimes](), traced.workload
+    options = ReadOptions(**traced.reading)
+    for each, source in zip(timed, _networks(timed, traced, given), strict=False):
+        if isinstance(each, Table):
+            if not isinstance(workload, Workload):
+                assert workload is not None
+                workload = read_workload(
+                    workload, **traced.reading, **traced.sizing, network=source
+                )
+            times, network = (
+                task_times.task_times(each, workload),
+                network_for(source, workload.hosts),
+            )
+            pinned.append(TaskTimes(each.path, workload, network, times, base, **traced.placing))
+        else:
+            trace = read_workload(each, ranks=options.ranks, system=options.system, network=source)
+            traces.append(
+                TraceTimes(trace, network_for(source, trace.hosts), base, **traced.placing)
+            )
+            notes += [f"{trace.name}: {note}" for note in trace.notes]
+            if repeated := sum(
+                call.repeated for call in (trace.trace.calls if trace.trace else ())
+            ):
+                notes.append(
+                    f"{trace.name}: left out {repeated:,} calls that may have waited for an absent "
+                    "rank: another of the same kind and size was faster."
+                )
+    return traces, pinned
 
 
 def _base(profile: Profile | None, gpus: list[Gpu], given: Given) -> Profile:
-    """Where the fit starts: the defaults of the commonest GPU, or for task times alone, ideal links."""
+    """Where the fit starts: the defaults of the commonest GPU, or with none named, ideal links."""
     if profile is not None:
         return dataclasses.replace(profile, evidence=None)
     if gpus:
@@ -84,8 +116,12 @@ def read_measurements(
     collective: str | None,
     profile: Profile | None,
 ) -> Measurements:
-    notes, timed, traces, finished, runs = list[str](), [], [], [], []
+    notes, timed, finished, runs = list[str](), [], [], []
+    on_networks = list[Table | FilePath]()
     for path in files:
+        if trace_reader(path):
+            on_networks.append(path)
+            continue
         text = read_text(path)
         if is_nccl_log(text):
             timed += timed_collectives(
@@ -99,7 +135,7 @@ def read_measurements(
             continue
         table = parse_table(text, path, (*run_table.COLUMNS, *task_times.COLUMNS))
         if {"start_s", "finish_s"} & table.columns.keys():
-            traces.append(table)
+            on_networks.append(table)
             continue
         found = measured_runs(table, given, profile)
         finished.append(
@@ -131,19 +167,22 @@ def read_measurements(
     if timed:
         sources.append(CollectiveTimes(timed, base))
         covers |= {"tasks", *("nodes" for each in timed if each.gpus > each.cluster.gpus_per_node)}
-    if traces:
-        sources += (pinned := _task_sources(traces, traced, base))
-        covers |= {
-            "tasks",
-            *(
-                "nodes"
-                for each in pinned
-                if each.simulation.link_bytes()[each.simulation.network.link_class > 0].any()
-            ),
-        }
+    if files and not any(isinstance(each, Table) for each in on_networks):
+        allowed = ["ranks", "system"] * bool(on_networks)
+        ReadOptions(**traced.reading).allow("these measurements", files[0], *allowed)
+    traced = traced._replace(sizing={}) if finished else traced
+    traces, pinned = _timed_sources(on_networks, traced, given, base, notes)
+    sources += [*traces, *pinned]
+    covers |= {"tasks" for _ in on_networks} | {"nodes" for each in traces if each.leaves_node}
+    covers |= {
+        "nodes"
+        for each in pinned
+        if each.simulation.link_bytes()[each.simulation.network.link_class > 0].any()
+    }
     if not sum(len(source.measured) for source in sources):
         raise JaxsimError(
-            "there is nothing to fit.", "give a table of runs, an nccl-tests log or task times."
+            "there is nothing to fit.",
+            "give a table of runs, an nccl-tests log, a trace or task times.",
         )
     if len({gpu.family for gpu in gpus}) > 1:
         notes.append(

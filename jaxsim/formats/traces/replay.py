@@ -45,8 +45,11 @@ class Replay:
         self._ranks = tuple(trace.rank for trace in traces)
         self.meetings = match(traces, partial, notes)
         self._offsets = clock_offsets(traces, self.meetings, notes)
-        self._traffic = Traffic(network_for(options.network, world), world, set(self._ranks))
-        recorded = network_for(options.traced_network, world)
+        network, recorded = (
+            None if source is None else network_for(source, world)
+            for source in (options.network, options.traced_network)
+        )
+        self._traffic = Traffic(network, world, set(self._ranks))
         self.recorded_on = recorded and Traffic(recorded, world, set(self._ranks))
 
     def _mirroring(self) -> Iterator[str]:

@@ -20,10 +20,10 @@ MAX_EDGES = 20_000_000  # over all distinct patterns
 Group = tuple[int, ...]
 
 
-def network_for(source: FilePath | Network | Cluster | None, world: int) -> Network | None:
+def network_for(source: FilePath | Network | Cluster, world: int) -> Network:
     if isinstance(source, Cluster):
         return source.network(world)
-    if source is None or isinstance(source, Network):
+    if isinstance(source, Network):
         return source
     return read_network(source, hosts=world)
 
