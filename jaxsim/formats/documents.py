@@ -12,6 +12,21 @@ from jaxsim.formats.text import FilePath
 
 VERSION = 1
 MAX_CHARACTERS = 1 << 22
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?")
+_TOML_FIX = (
+    "write text in plain double quotes, decimals with a point, true and false in lower case, and "
+    "a # before a title."
+)
+
+
+def _plain(value: Any) -> Any:
+    """Tools write the number 12 as 12.0 or as "12", too."""
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
 
 
 def parse_document(text: str, path: FilePath) -> dict[str, Any]:
@@ -24,20 +39,22 @@ def parse_document(text: str, path: FilePath) -> dict[str, Any]:
         )
     language = "JSON" if is_json(text) else "TOML"
     try:
-        return json.loads(text) if is_json(text) else tomllib.loads(text)
+        return _plain(json.loads(text) if is_json(text) else tomllib.loads(text))
     except RecursionError:
         raise JaxsimError("the file is nested too deeply.", "flatten it.", path) from None
     except ValueError as error:
         line = re.search(r"line (\d+)", str(error))
         cause = re.sub(r"(: line| \(at ).*", "", str(error))
-        fix = "correct it; text needs plain double quotes." if language == "TOML" else "correct it."
+        fix = (
+            _TOML_FIX if language == "TOML" else "correct it: JSON has no comments or last commas."
+        )
         raise JaxsimError(
             f"not valid {language}: {cause}.", fix, path, line and int(line[1])
         ) from None
 
 
 def is_json(text: str) -> bool:
-    return text.lstrip().startswith("{")
+    return text.lstrip().startswith(("{", "//", "/*"))
 
 
 def without_version(document: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from jaxsim.arrays import Ragged, classes
-from jaxsim.errors import JaxsimError
+from jaxsim.errors import GraphError, JaxsimError
 from jaxsim.formats.flow_records import Records, read_records
 from jaxsim.formats.text import FilePath
 from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Patterns, Workload
@@ -31,7 +31,8 @@ def _dependencies(records: Records, path: FilePath) -> tuple[Ragged, list[str]]:
         if len(unknown := np.flatnonzero(ids[found] != listed)):
             task = owner[unknown[0]]
             cause = f"{key} of record {ids[task]} names the unknown id {listed[unknown[0]]}."
-            raise JaxsimError(cause, "add that record, or remove the id.", path, records.line[task])
+            fix, nodes = "add that record, or remove the id.", (ids[task], listed[unknown[0]])
+            raise GraphError("missing_node", nodes, cause, fix, path, records.line[task])
         return owner, found
 
     task, dep = resolve("depend_flow", np.asarray(records.depend_count), np.asarray(records.depend))

@@ -22,6 +22,20 @@ _REQUIRED = frozenset({"src", "dst", "depend_flow"})
 _KNOWN = _REQUIRED | {"size", "lat", "invoke_flow", "depend_node", "invoke_node"}
 
 
+# A sound record with its fields in the generator's order. Such lines are converted in bulk, which
+# is several times faster than field by field.
+_GAP, _ID, _AMOUNT = r"[,; \t]++", r"\d{1,18}+", r"\d{1,30}+(?:\.\d*+)?+(?:e[-+]?\d\d?)?+"
+_LIST = rf"\[((?:{_ID}(?:[,;] ?{_ID})*+)?+)\]"
+_USUAL = re.compile(
+    rf"({_ID}){_GAP}(?:3{_GAP}(?=src=\d++{_GAP}dst=\d++{_GAP}size)|-1{_GAP})"
+    rf"src=({_ID}){_GAP}dst=({_ID}){_GAP}(?:size=({_AMOUNT}){_GAP})?lat=({_AMOUNT}){_GAP}"
+    rf"depend_flow={_LIST}{_GAP}invoke_flow={_LIST}"
+    rf"(?:{_GAP}depend_node=\[\]{_GAP}invoke_node=\[\])?(?:{_GAP}note=(.*))?",
+    re.ASCII | re.IGNORECASE,
+)
+_BATCH = 256  # few enough that the garbage collector is not set off
+
+
 class Records:
     """One column per field. Lists lie end to end, with a count for each record."""
 
@@ -125,18 +139,42 @@ def _append(records: Records, line: str) -> None:
     records.names.append(_name(line[note.end() :].strip()) if note else "")
 
 
+def _extend(records: Records, usual: list[tuple[str, ...]]) -> None:
+    if not usual:
+        return
+    ids, src, dst, size, lat, depend, invoke, notes = zip(*usual, strict=True)
+    for column, texts in (records.id, ids), (records.src, src), (records.dst, dst):
+        column.extend(map(int, texts))
+    records.size.extend([float(text) if text else math.nan for text in size])
+    records.lat.extend(map(float, lat))
+    for counts, column, lists in (
+        (records.depend_count, records.depend, depend),
+        (records.invoke_count, records.invoke, invoke),
+    ):
+        counts.extend([text.count(",") + text.count(";") + 1 if text else 0 for text in lists])
+        column.extend(map(int, " ".join(lists).replace(",", " ").replace(";", " ").split()))
+    records.names.extend([_name(note.strip()) for note in notes])
+    usual.clear()
+
+
 def _name(note: str) -> str:
-    for opening, closing in ("<<", ">>"), ("<", ">"):
-        if note.startswith(opening) and note.endswith(closing):
-            return note[len(opening) : -len(closing)]
-    return note
+    if note[:2] == "<<" and note[-2:] == ">>":
+        return note[2:-2]
+    return note[1:-1] if note[:1] == "<" and note[-1:] == ">" else note
 
 
 def read_records(text: str, path: FilePath) -> Records:
     records, above, below = Records(), list[int](), list[int]()
-    declared, declared_on = None, None
+    declared, declared_on, usual = None, None, list[tuple[str, ...]]()
     for number, line in content_lines(text, path):
-        if _RECORD.search(line):
+        if match := _USUAL.fullmatch(line):
+            usual.append(match.groups(""))
+            records.line.append(number)
+            if len(usual) < _BATCH:
+                continue
+            _extend(records, usual)
+        elif _RECORD.search(line):
+            _extend(records, usual)
             try:
                 _append(records, line)
             except JaxsimError as error:
@@ -153,6 +191,7 @@ def read_records(text: str, path: FilePath) -> Records:
         if max(declared or 0, len(records.line)) > MAX_TASKS:
             cause = f"the file has more than {MAX_TASKS:,} records, which is the limit."
             raise JaxsimError(cause, "keep fewer iterations in it.", path, number)
+    _extend(records, usual)
     if declared is not None and declared != len(records.line):
         cause = f"the header counts {declared} records, but the file has {len(records.line)}."
         raise JaxsimError(cause, "correct the count, or restore the records.", path, declared_on)

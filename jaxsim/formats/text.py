@@ -19,6 +19,8 @@ MAX_LINE = 1 << 24
 HEAD = 1 << 16  # characters in which a format must show itself
 _SEPARATOR = re.compile(r'[\s;|"]+')
 _DECIMAL = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,.])\d{3})+")
+_COUNTED = "bytes", "cycles"  # seldom fractional, so 98.304 of them may well be 98,304
 _LARGEST = 1e18
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -73,6 +75,13 @@ def _encodings(data: bytes) -> list[str]:
     return ["utf-8-sig", "cp1252"]
 
 
+def _unfenced(text: str) -> str:
+    """Without the code fence that comes along from a chat or a README. Lines keep their numbers."""
+    if not text.startswith("```"):
+        return text
+    return "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
+
+
 def read_text(path: FilePath) -> str:
     """A file's text, with every line ended by a newline alone. An empty file is an error."""
     data = read_bytes(path)
@@ -86,7 +95,8 @@ def read_text(path: FilePath) -> str:
         if not text or text.isspace():
             raise JaxsimError("the file is empty.", "check that it was written in full.", path)
         # A no-break space is a space, and DOS marks the end of a file with control-Z.
-        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a")
+        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a")
+        return _unfenced(text)
     raise JaxsimError("the file is not text.", "save it as plain text in UTF-8.", path)
 
 
@@ -126,10 +136,11 @@ def is_number(token: str) -> bool:
 
 def number(token: str, what: str, unit: str) -> float:
     """A plain amount, zero or more. A comma marks decimals, unless it could mark thousands."""
-    if re.fullmatch(r"[1-9]\d{0,2}(?:,\d{3})+", token):
+    if (grouped := _GROUPED.fullmatch(token)) and (grouped[1] == "," or unit in _COUNTED):
+        mark = "comma" if grouped[1] == "," else "point"
         raise JaxsimError(
-            f"the comma in {what} {quoted(token)} could mark decimals or thousands.",
-            "use a decimal point, and no thousands separator.",
+            f"the {mark} in {what} {quoted(token)} could mark decimals or thousands.",
+            "write it with no thousands separator, and not with exactly three decimals.",
         )
     value = float(token.replace(",", ".")) if is_number(token) else math.nan
     if not 0 <= value <= _LARGEST:

@@ -51,6 +51,20 @@ def test_a_file_as_people_save_it(saved, write):
     np.testing.assert_allclose(finish(write(saved)), FINISH, rtol=1e-12)
 
 
+def test_lines_read_in_bulk_and_field_by_field_agree():
+    lines = [
+        f"{n}, 3, src={n}, dst={n + 1}, size={n}.5, lat=0, depend_flow={list(range(n)[-2:])}, "
+        f"invoke_flow=[] note=<<{n}>>"
+        for n in range(700)
+    ]
+    mixed = [line.replace("=", " = ") if n % 300 == 7 else line for n, line in enumerate(lines)]
+    for saved in "\n".join(mixed), "\n".join(lines).replace("=", " = "):
+        workload = parse_flow_dag(saved, "flows")
+        assert workload.names == tuple(map(str, range(700)))
+        assert workload.size.tolist() == [n + 0.5 for n in range(700)]
+        assert workload.deps.lists() == [list(range(n)[-2:]) for n in range(700)]
+
+
 def test_names_hosts_and_counts(write):
     workload = jaxsim.read_workload(write(GRAPH))
     assert workload.names == ("a, [b] -> c", "é", "", "")

@@ -1,5 +1,6 @@
 """The network files of ASTRA-sim's analytical backend: today's YAML, and the older JSON."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Callable
@@ -74,7 +75,7 @@ def parse_astra_network(text: str, path: FilePath) -> Network:
     nics, routers = column("nic-latency", _seconds, "0"), column("router-latency", _seconds, "0")
     links = column("links-count", _count) if "links-count" in settings else []
     stated, line = settings.pop("dimensions-count", ([str(dimensions)], None))
-    if stated != [str(dimensions)]:
+    if stated not in ([str(dimensions)], [f"{dimensions}.0"]):
         cause = f"dimensions-count is {quoted(' '.join(stated))}, but the lists have {dimensions}."
         raise JaxsimError(cause, "correct one of them.", path, line)
 
@@ -93,4 +94,4 @@ def parse_astra_network(text: str, path: FilePath) -> Network:
         notes.append(f"Not used from the network file: {', '.join(unused)}.")
     with at_line(path, None):
         network = wired(os.fspath(path), grid)
-    return Grid(**vars(network) | {"notes": tuple(notes)}, sides=tuple(sides))
+    return dataclasses.replace(Grid(**vars(network)), notes=tuple(notes), sides=tuple(sides))

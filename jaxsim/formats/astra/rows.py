@@ -4,7 +4,7 @@ import dataclasses
 import re
 from typing import NamedTuple
 
-from jaxsim.errors import JaxsimError, one_of
+from jaxsim.errors import JaxsimError, one_of, quoted
 from jaxsim.formats.text import (
     HEAD,
     FilePath,
@@ -37,6 +37,7 @@ _COLLECTIVES = {
 _SIMAI_KEYS = "ep", "pp", "vpp", "ga", "all_gpus", "pp_comm"
 _LISTS = "checkpoints", "checkpoint_initiates"
 _GROUP = "model_parallel_NPU_group"
+_MARKS = re.compile(r":|,(?!\d)|(?<!\d),")  # a comma between digits marks decimals
 _ROW = "write NAME -1, then TIME COLLECTIVE BYTES three times, then the update time."
 _A_ROW = re.compile(rf"[\s,;|\"](?:{'|'.join(_COLLECTIVES)})\w*[\s,;|\"]+\d", re.IGNORECASE)
 
@@ -79,14 +80,25 @@ class Listing:
         )
 
 
+def _row_fields(line: str) -> list[str]:
+    """A name may have several words. The -1 after it shows where it ends."""
+    tokens = fields(line)
+    end = tokens.index("-1", 1) if "-1" in tokens[1:-10] else 1
+    return [" ".join(tokens[:end]), *tokens[end:]]
+
+
 def _is_row(line: str) -> bool:
-    return len(tokens := fields(line)) > 2 and is_number(tokens[1]) and is_number(tokens[2])
+    return len(tokens := _row_fields(line)) > 2 and is_number(tokens[1]) and is_number(tokens[2])
+
+
+def _words(line: str) -> list[str]:
+    return [part for field in fields(line) for part in _MARKS.split(field) if part] or [""]
 
 
 def _is_policy(line: str) -> bool:
     """A title may begin with a word such as Model, too."""
-    word, *rest = fields(line.upper())
-    return word in _POLICIES and (not rest or "_" in word or ":" in rest[0])
+    word, *rest = _words(line.upper())
+    return word in _POLICIES and (not rest or "_" in word or rest[0] == _GROUP.upper())
 
 
 def is_astra_workload(text: str, path: FilePath) -> bool:
@@ -95,11 +107,14 @@ def is_astra_workload(text: str, path: FilePath) -> bool:
 
 
 def _header(line: str, at: int) -> Listing:
-    word, *rest = [part for field in fields(line) for part in re.split("[:,]", field) if part]
+    word, *rest = _words(line)
     listing, tokens = Listing(word.upper(), at), iter(rest)
     if listing.policy in DLRMS:
         listing.sizes["bottom"] = whole(next(tokens, ""), "the last bottom row")
     for token in tokens:
+        if token.lower() == "mode":  # AICB marks inference with it; the rows say all that matters
+            listing.notes.append(f"The header's mode {quoted(next(tokens, ''))} was not used.")
+            continue
         key = one_of(token, (_GROUP, *_SIMAI_KEYS, *_LISTS), "header field")
         value, name = next(tokens, ""), "tp" if key == _GROUP else key
         if name in listing.sizes or name in listing.lists:
@@ -138,7 +153,7 @@ def _pass(tokens: list[str]) -> Pass:
 
 def _row(line: str, policy: str) -> tuple[Row, bool]:
     """A row, and whether it has GEMM shapes."""
-    tokens, own = fields(line), policy == "HYBRID_CUSTOMIZED"
+    tokens, own = _row_fields(line), policy == "HYBRID_CUSTOMIZED"
     if len(tokens) - own not in (12, 24):
         cause = f"the row has {len(tokens)} fields, not {12 + own} ({24 + own} with GEMM shapes)."
         raise JaxsimError(cause, _ROW + " End it with the row's policy." * own)
@@ -165,6 +180,12 @@ def _check_row_numbers(listing: Listing) -> None:
         raise JaxsimError(cause, f"give a row from 0 to {rows - 2}.")
 
 
+def _no_policy(text: str, path: FilePath) -> JaxsimError:
+    at, line = next(content_lines(text, path))
+    cause = f"{quoted(line)} is not a parallelism policy, and no line above the rows is."
+    return JaxsimError(cause, f"begin with one of {', '.join(_POLICIES)}.", path, at)
+
+
 def read_listing(text: str, path: FilePath) -> Listing:
     lines, above, below = content_lines(text, path), list[int](), list[int]()
     listing, declared, declared_on, shaped = None, None, None, False
@@ -174,11 +195,7 @@ def read_listing(text: str, path: FilePath) -> Listing:
                 above += [listing.line] if listing else []
                 listing = _header(line, at)
             elif listing is None and _is_row(line):
-                heading = content_lines(text, path)
-                word = fields(next(heading)[1])[0] if above else ""
-                with at_line(path, above[0] if above else at):
-                    one_of(word, _POLICIES, "parallelism policy")
-                    raise JaxsimError("cannot read the policy's line.", "remove what follows it.")
+                raise _no_policy(text, path)
             elif listing is None:
                 above.append(at)
             elif declared is None:
@@ -186,6 +203,8 @@ def read_listing(text: str, path: FilePath) -> Listing:
                 if declared > MAX_ROWS:
                     cause = f"{declared:,} rows are past the limit of {MAX_ROWS:,}."
                     raise JaxsimError(cause, "keep fewer micro-batches in the file.")
+            elif not listing.rows and not _is_row(line) and not _A_ROW.search(line):
+                above.append(at)
             elif len(listing.rows) < declared or _is_row(line):
                 row, has_shapes = _row(line, listing.policy)
                 listing.rows.append(row)
@@ -201,7 +220,7 @@ def read_listing(text: str, path: FilePath) -> Listing:
         raise JaxsimError(cause, "correct the count, or restore the rows.", path, declared_on)
     with at_line(path, listing.line):
         _check_row_numbers(listing)
-    listing.notes += skipped_lines(above, "above the policy")
+    listing.notes += skipped_lines(above, "above the rows")
     listing.notes += skipped_lines(below, "below the rows")
     if shaped:
         listing.notes.append("The rows' GEMM shapes were not used: their times were.")

@@ -7,7 +7,7 @@ bubble grows on a slower network.
 
 import bisect
 import os
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _SMALLEST_FORWARD = 4096  # bytes: SimAI raises smaller forward collectives to t
 _LABELS = {"forward": "forward", "inputs": "input gradient", "weights": "weight gradient"}
 
 Tasks = list[int]
+_ByCollective = defaultdict[tuple[str, Group], float]
 
 
 def _recomputed(listing: Listing) -> dict[int, range]:
@@ -147,9 +148,14 @@ class _Loop:
         if self.listing.policy == "HYBRID_DLRM":
             self.wait_for(exchange)
 
-    def _blocking_costs(self) -> tuple[float, Counter, Counter]:
+    def _blocking_costs(self) -> tuple[float, _ByCollective, _ByCollective]:
         """A stage's seconds of compute, and its calls and bytes by collective and group."""
-        rows, seconds, calls, sizes = self.listing.rows, 0.0, Counter(), Counter()
+        rows, seconds, calls, sizes = (
+            self.listing.rows,
+            0.0,
+            _ByCollective(float),
+            _ByCollective(float),
+        )
         passes = [(row, which) for row in rows for which in _LABELS]
         passes += [(rows[index], "forward") for span in self.again.values() for index in span]
         for row, which in passes:

@@ -103,9 +103,9 @@ class World:
                 f"{what}, {replica:,}, does not divide the world of {self.ranks:,} ranks.",
                 f"use a multiple of {replica:,} for --ranks and the network.",
             )
-        if self.dp % self.ep:
+        if self.dp * self.tp % self.ep:
             raise JaxsimError(
-                f"ep {self.ep} does not divide the {self.dp:,} data-parallel replicas.",
+                f"ep {self.ep} does not divide the {self.dp * self.tp:,} ranks of a stage.",
                 f"use a multiple of {replica * self.ep:,} ranks.",
             )
 
@@ -157,9 +157,12 @@ class World:
         return (first, others) if policy == "HYBRID_DATA_MODEL" else (others, first)
 
     def named_group(self, name: str) -> Group:
+        stride = 1 if self.dp % self.ep else self.tp
+        if stride < self.tp:
+            self._note(f"ep does not divide dp, so an expert group is {self.ep} consecutive ranks.")
         if name == "ep":
-            return Group(self.ep, self.tp)
-        return Group(self.dp // self.ep, self.tp * self.ep)
+            return Group(self.ep, stride)
+        return Group(self.dp * self.tp // (stride * self.ep), stride * self.ep)
 
     def _pieces(self, group: Group) -> list[tuple[int, Group]]:
         """The group cut where it crosses into another dimension, each piece with its dimension."""
