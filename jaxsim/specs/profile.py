@@ -33,8 +33,9 @@ def _efficiency(default: float) -> Any:
     return _parameter(default, 0.02, 1.0, 0.3)
 
 
-def _latency_factor(default: float) -> Any:
-    return _parameter(default, 0.1, 100.0, 1.0)
+def _latency_factor(default: float, most: float = 100.0) -> Any:
+    """Software adds its latency at the ends. Between switches there is only the way back, and a queue."""
+    return _parameter(default, 0.1, most, 1.0)
 
 
 def _saturation(default: float) -> Any:
@@ -87,6 +88,7 @@ class Profile:
     launch_seconds: float = _parameter(2e-5, 0.0, 3e-4, 0.8)
     pass_seconds: float = _parameter(2e-4, 0.0, 0.05, 1.5)
     step_seconds: float = _parameter(5e-3, 0.0, 2.0, 1.2)
+    gpu_spread: float = _parameter(0.01, 0.0, 0.1, 0.7)
     tp_exposed: float = _parameter(0.4, 0.0, 1.0, 0.5)
     overlap_slowdown: float = _parameter(0.1, 0.0, 1.0, 0.8)
 
@@ -98,9 +100,9 @@ class Profile:
     nic_latency_factor: float = _latency_factor(2.0)
     nic_saturation_bytes: float = _saturation(1e6)
     fabric_efficiency: float = _efficiency(0.95)
-    fabric_latency_factor: float = _latency_factor(1.0)
+    fabric_latency_factor: float = _latency_factor(1.0, most=10.0)
     long_haul_efficiency: float = _efficiency(0.95)
-    long_haul_latency_factor: float = _latency_factor(1.0)
+    long_haul_latency_factor: float = _latency_factor(1.0, most=10.0)
 
     # Not leaves: nothing is differentiated by these.
     jitter: float = 0.0

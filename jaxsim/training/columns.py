@@ -1,6 +1,7 @@
 """Many jobs as columns of numbers, so that costs and memory are found for all in one pass."""
 
 import dataclasses
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,10 @@ class Columns:
     multiprocessors: Any
     gpus_per_node: Any
 
+    gpus: Any
+    slowest: Any  # standard deviations by which the slowest GPU is expected to lag
+    expert_load: Any  # of the busiest rank, over the mean
+    chunks_per_layer: Any  # 0 without a pipeline
     seq_len: Any
     microbatches: Any
     micro_batch: Any
@@ -84,8 +89,9 @@ class Columns:
 
     @property
     def expert_tokens(self) -> Any:
-        """Token-expert pairs that a rank's experts work on, with balanced routing."""
-        return self.own_tokens * self.top_k * np.where(self.sequence_parallel, self.expert_tp, 1)
+        """Token-expert pairs that the busiest rank's experts work on."""
+        gathered = np.where(self.sequence_parallel, self.expert_tp, 1)
+        return self.own_tokens * self.top_k * gathered * self.expert_load
 
     @property
     def gradient_bytes(self) -> Any:
@@ -108,6 +114,10 @@ def _row(job: Job) -> dict[str, Any]:
         "multiprocessors": gpu.multiprocessors,
         "recompute": RECOMPUTE.index(layout.recompute),
         "gpus_per_node": job.cluster.gpus_per_node,
+        "chunks_per_layer": (layout.pp > 1) * layout.pp * layout.vpp / model.layers,
+        # Blom's estimate of the largest of that many normal draws.
+        "slowest": statistics.NormalDist().inv_cdf((job.gpus - 0.375) / (job.gpus + 0.25)),
+        "expert_load": 1.0,
         "deepep": layout.dispatcher == "deepep",
         "cp_ring": layout.cp_kind == "ring",
         "split_backward": layout.schedule == "zb-h1",
@@ -120,4 +130,4 @@ _FROM_MODEL = """hidden heads kv_heads head_dim value_dim ffn_hidden vocab posit
     top_k expert_ffn_hidden shared_ffn_hidden layer_vectors""".split()  # noqa: SIM905
 _FROM_LAYOUT = """micro_batch tp pp cp ep zero_stage sequence_parallel tp_overlap dp_overlap ep_overlap
     flash_attention""".split()  # noqa: SIM905
-_FROM_JOB = "seq_len", "microbatches", "expert_tp", "shards", "expert_shards"
+_FROM_JOB = "gpus", "seq_len", "microbatches", "expert_tp", "shards", "expert_shards"

@@ -99,8 +99,8 @@ def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
     cheap, other = (
         size * profile.elementwise_passes * per_byte for size in operators.elementwise(c)
     )
-    # Each operand of an fp8 product is read, scaled and written again, also transposed.
-    casts = 4 * (in_fp8 * g.copies * g.tokens * (g.inputs + g.outputs) / 2) @ g.part * per_byte
+    # The kernel that makes an operand of an fp8 product also writes it in fp8, plain and transposed.
+    casts = (in_fp8 * g.copies * g.tokens * (g.inputs + g.outputs)) @ g.part * per_byte
     loss = (
         by_part(0, 0, 0, c.tokens * operators.padded_vocab(c)) * profile.logit_bytes / 2 * per_byte
     )
@@ -117,7 +117,7 @@ def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
     owned = dense / c.shards[:, None] + expert / c.expert_shards[:, None]
     # The embedding's gradient is a whole table, and adding it is no part of any GEMM.
     table = by_part(0, 0, operators.padded_vocab(c) * c.hidden * (4 + 2 * c.gradient_bytes))
-    return Compute(
+    seconds = Compute(
         forward=forward,
         backward=repeated + by_input + attention_backward + 1.5 * (cheap + other) + rest,
         weight_gradient=by_weight + (table + profile.weight_bytes * (dense + expert)) * per_byte,
@@ -127,3 +127,6 @@ def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
         optimizer=_ADAM_BYTES * owned * per_byte,
         kernels=small + g.copies @ g.part,
     )
+    # Ranks wait for each other, so all keep the pace of the slowest.
+    pace = 1 + profile.gpu_spread * c.slowest[:, None]
+    return Compute(*(pace * each for each in seconds[:-1]), seconds.kernels)

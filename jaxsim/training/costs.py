@@ -153,8 +153,9 @@ def step_costs(xp: Any, profile: Profile, c: Columns, alone: Alone) -> StepCosts
         # A plain all-to-all needs its token counts on the host, so the GPU routes at the host's pace.
         routing = by_part(0, operators.ROUTING_KERNELS * (~c.deepep & (c.ep > 1)))
         seconds += routing * (again if backward else 1) * profile.launch_seconds
-        # Loading a micro-batch and taking its loss each make the host wait for the GPU.
-        amounts[phase] = seconds = seconds + profile.pass_seconds * (1 - LAYERS[None])
+        # The host waits for the GPU to load a micro-batch, to take its loss, and between two chunks.
+        waits = 1 - LAYERS[None] + c.chunks_per_layer[:, None] * LAYERS[None]
+        amounts[phase] = seconds = seconds + profile.pass_seconds * waits
         amounts |= {f"{kind}_{phase}_lead": xp.maximum(seconds - cover[kind], 0) for kind in INLINE}
 
     nothing = by_part(0 * c.tp, 0)
@@ -163,5 +164,8 @@ def step_costs(xp: Any, profile: Profile, c: Columns, alone: Alone) -> StepCosts
         "weights": work.weight_gradient * split,
         "recompute": work.recompute,
     }
-    amounts |= {"optimizer": work.optimizer, "overhead": nothing + profile.step_seconds}
+    # A step ends in barriers (the gradient's norm, the loss), which wait for the latest of all hosts.
+    # The largest of n exponential delays grows as the logarithm of n.
+    overhead = profile.step_seconds * (1 + np.log(np.ceil(c.gpus / c.gpus_per_node)))
+    amounts |= {"optimizer": work.optimizer, "overhead": nothing + overhead[:, None]}
     return StepCosts(amounts, calls)

@@ -125,8 +125,8 @@ def elementwise(c: Columns) -> Elementwise:
     norms = by_part(8 * stream, 8 * stream, 0, 4 * stream)
     activation = (4 + 2 * c.gated)[:, None] * mlp_elements(c)
     residuals_and_rotation = 2 * (6 + c.dropout) * stream + 4 * c.tokens * qkv_width(c)
-    # Tokens are sorted by expert on each side of the all-to-all, on the way out and back.
-    routing = 16 * c.expert_tokens * c.hidden
+    # Tokens are sorted by expert on the way out and back. A plain all-to-all needs that on both its sides.
+    routing = 8 * (1 + (~c.deepep & (c.ep > 1))) * c.expert_tokens * c.hidden
     other = by_part(
         residuals_and_rotation, residuals_and_rotation + routing, 6 * c.tokens * c.hidden
     )
@@ -179,7 +179,9 @@ def context_messages(c: Columns) -> Messages:
 def expert_messages(c: Columns) -> Messages:
     """One all-to-all to dispatch and one to combine."""
     count = by_part(0, 2 * (c.ep > 1))
-    # DeepEP sends a token to another node once, however many of its experts are there.
+    # DeepEP sends a token once to each node, or inside a node to each rank, however many of its
+    # experts are there.
     nodes = np.ceil(c.ep * c.expert_tp / c.gpus_per_node)
-    copies = np.where(c.deepep & (nodes > 1), nodes * (1 - (1 - 1 / nodes) ** c.top_k), c.top_k)
-    return Messages(by_part(0, 2 * c.own_tokens * copies * c.hidden), count, count)
+    places = np.where(nodes > 1, nodes, c.ep)
+    copies = np.where(c.deepep, places * (1 - (1 - 1 / places) ** c.top_k), c.top_k)
+    return Messages(by_part(0, 2 * c.own_tokens * copies * c.expert_load * c.hidden), count, count)
