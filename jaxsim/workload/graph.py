@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsim.arrays import Ragged
+from jaxsim.arrays import Ragged, offsets
 from jaxsim.errors import GraphError, JaxsimError
+from jaxsim.network.collectives import Phase
 from jaxsim.workload.order import depths, find_cycle
 from jaxsim.workload.trace import Trace
 
@@ -31,6 +33,18 @@ class Patterns(NamedTuple):
     def of_pairs(cls, src: np.ndarray, dst: np.ndarray) -> "Patterns":
         ones = np.ones(len(src))
         return cls(np.arange(len(src) + 1), np.ones_like(src), src, dst, ones, ones)
+
+    @classmethod
+    def of_phases(cls, phases: Sequence[Phase]) -> "Patterns":
+        none = np.zeros(0, np.int64)
+        return cls(
+            offsets(np.array([len(phase.src) for phase in phases])),
+            np.array([phase.steps for phase in phases], np.int64),
+            np.concatenate([none, *(phase.src for phase in phases)]),
+            np.concatenate([none, *(phase.dst for phase in phases)]),
+            np.concatenate([np.zeros(0), *(phase.share for phase in phases)]),
+            np.array([phase.sent for phase in phases]),
+        )
 
 
 class CycleError(GraphError):

@@ -1,10 +1,12 @@
 """Chakra execution traces: a graph of nodes for each rank."""
 
 import collections
+import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxsim.errors import JaxsimError
+from jaxsim.formats.astra.system import is_astra_system
 from jaxsim.formats.documents import parse_document
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, read_bytes, read_text
@@ -164,7 +166,7 @@ def read_chakra(by_rank: dict[int, Path], path: FilePath, options: ReadOptions) 
     if len(files) > 1 and Path(path).is_file():
         notes.append(f"All {len(files):,} rank files with its prefix were read.")
     try:
-        groups = Groups(files, options.ranks, path, notes)
+        groups = Groups(files, options, path, notes)
     except JaxsimError as error:
         raise error.at(path) from None
     converter, traces = _Converter(groups, options.system), []
@@ -175,6 +177,10 @@ def read_chakra(by_rank: dict[int, Path], path: FilePath, options: ReadOptions) 
             raise error.at(file.path) from None
     _check_peers(traces, groups.world, options.ranks is not None or len(files) < groups.world)
     notes += [f"{number:,} {_NOTES[what]}" for what, number in converter.counts.items() if number]
-    if options.system is not None:
-        notes.append("The system file's collective algorithms are not applied to a Chakra trace.")
+    if (
+        options.system
+        and converter.counts["roofline"]
+        and not is_astra_system(read_text(options.system))
+    ):
+        options = dataclasses.replace(options, system=None)  # it held the roofline alone
     return Replay(traces, groups.world, path, options, notes).workload()

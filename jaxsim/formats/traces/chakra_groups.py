@@ -1,16 +1,23 @@
 """How many ranks a Chakra trace has, and which of them each collective is among."""
 
 import collections
+import functools
+import itertools
 from pathlib import Path
+
+import numpy as np
 
 from jaxsim.errors import GraphError, JaxsimError, quoted
 from jaxsim.formats.documents import parse_document
+from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.formats.traces.chakra_nodes import Node, RankFile
 from jaxsim.formats.traces.chakra_wire import NodeType
 from jaxsim.formats.traces.files import files_in, prefix_and_rank
 from jaxsim.formats.traces.kineto_calls import declared_groups
 from jaxsim.formats.traces.ranks import checked_group, named, shown, world_size
+from jaxsim.formats.traces.traffic import network_for
+from jaxsim.network.builders import Grid
 
 Group = tuple[int, ...]
 _DEFAULT = ("", "0")  # as in ASTRA-sim
@@ -47,9 +54,14 @@ def _from_group_file(beside: FilePath, notes: list[str]) -> dict[str, Group]:
 
 class Groups:
     def __init__(
-        self, files: dict[int, RankFile], ranks: int | None, path: FilePath, notes: list[str]
+        self, files: dict[int, RankFile], options: ReadOptions, path: FilePath, notes: list[str]
     ) -> None:
-        self._notes, self._files = notes, files
+        self._notes, self._files, self._network, ranks = (
+            notes,
+            files,
+            options.network,
+            options.ranks,
+        )
         self._declared = {rank: declared_groups(file.groups) for rank, file in files.items()}
         self._callers = collections.defaultdict[str, dict[int, Node]](dict)
         for rank, file in files.items():
@@ -59,7 +71,7 @@ class Groups:
         if self._callers.keys() - {"", *self._common}:
             self._common |= _from_group_file(next(iter(files.values())).path, notes)
         self.world = world_size(self._fewest_ranks(ranks is not None, path), ranks, path)
-        self._everyone, self._found = tuple(range(self.world)), dict[tuple[int, str], Group]()
+        self._everyone, self._found = tuple(range(self.world)), dict[object, Group]()
 
     def _fewest_ranks(self, given: bool, path: FilePath) -> int:
         files = self._files
@@ -99,20 +111,34 @@ class Groups:
         return least
 
     def of(self, node: Node, rank: int) -> Group:
-        name, dimensions = group_name(node), node.attributes.get("involved_dim")
-        if not name and isinstance(dimensions, list) and not all(dimensions):
-            if not any(dimensions):
-                return (rank,)
-            if not dimensions[0]:
-                raise JaxsimError(
-                    f"{node} runs on some of the network's dimensions (involved_dim), which is not "
-                    "supported: the trace does not say how large they are.",
-                    "name its group with pg_name.",
-                )
-            self._notes.append("involved_dim was not applied: those collectives span all ranks.")
-        if (rank, name) not in self._found:
-            self._found[rank, name] = self._named(name, rank)
-        return self._found[rank, name]
+        name, involved = group_name(node), node.attributes.get("involved_dim")
+        partly = not name and isinstance(involved, list) and not all(involved)
+        key = rank, name, tuple(map(bool, involved or ())) if partly else ()
+        if key not in self._found:
+            self._found[key] = (
+                self._along(key[2], rank, node) if partly else self._named(name, rank)
+            )
+        return self._found[key]
+
+    @functools.cached_property
+    def _sides(self) -> tuple[int, ...]:
+        network = None if self._network is None else network_for(self._network, self.world)
+        return network.sides if isinstance(network, Grid) else (self.world,)
+
+    def _along(self, involved: tuple[bool, ...], rank: int, node: Node) -> Group:
+        """The ranks that differ from this one only in some of the network's dimensions."""
+        if any(involved) and not any(involved[: len(self._sides)]):
+            raise JaxsimError(
+                f"{node} runs on dimension {involved.index(True) + 1} (involved_dim), but the "
+                f"network has {len(self._sides)}.",
+                "give the ASTRA-sim network file that the trace was made for.",
+            )
+        ranks, stride = np.arange(self.world), 1
+        for side, varies in itertools.zip_longest(self._sides, involved[: len(self._sides)]):
+            if not varies:
+                ranks = ranks[ranks // stride % side == rank // stride % side]
+            stride *= side
+        return tuple(ranks.tolist())
 
     def _named(self, name: str, rank: int) -> Group:
         if not name:

@@ -201,7 +201,7 @@ def _notes(workload: Workload, counts: collections.Counter[str]) -> Iterator[str
         )
     if counts["collectives"]:
         yield (
-            f"{counts['collectives']:,} collectives keep their group and the bytes sent, but not "
+            f"{counts['collectives']:,} collectives keep their group and their size, but not "
             "their algorithm or ring order, which the simulator that reads them chooses."
         )
     if counts["spelled out"]:

@@ -187,7 +187,7 @@ def _start_up(trace: RankTrace) -> float | None:
 
 
 def parse_collective_table(text: str, path: FilePath, options: ReadOptions) -> Workload:
-    options.allow("a collective trace", path, "ranks", "traced_network")
+    options.allow("a collective trace", path, "ranks", "system", "traced_network")
     check_room(2 * text.count("\n"), path)
     notes = list[str]()
     by_rank = _by_rank(parse_table(text, path, _COLUMNS), notes)

@@ -44,7 +44,7 @@ def _stated_world(events: Events, rank: int) -> int | None:
 def read_profiler_traces(
     files: Sequence[FilePath], path: FilePath, options: ReadOptions
 ) -> Workload:
-    options.allow("a PyTorch profiler trace", path, "ranks", "traced_network")
+    options.allow("a PyTorch profiler trace", path, "ranks", "system", "traced_network")
     traces, everyone = dict[int, RankTrace](), tuple[int, ...]()
     unsized, without_group, operations = list[float](), 0, 0
     for file in files:

@@ -20,6 +20,7 @@ _WAKING = 0.1  # of a collective's duration: how soon after it a blocked thread 
 _FULL_QUEUE = 1000  # CUDA blocks a launch when about this many are outstanding
 _MOST_UNAWAITED = 64  # a wait for a later collective on a stream covers the earlier ones
 _CPU = "CPU"
+_RETURN, _END, _BEGIN, _CALL, _LAUNCH = range(5)  # the order of events at one instant
 
 
 class Timeline:
@@ -50,27 +51,29 @@ class Timeline:
             launch = launches.get(kernel.correlation or 0)
             at = min(launch.start if launch else math.inf, kernel.start)
             not_before[kernel.lane] = at = max(at, not_before.get(kernel.lane, 0.0))
-            agenda.append((at, 3, self._kernel, (kernel, launch, at)))
+            agenda.append((at, _LAUNCH, self._kernel, (kernel, launch, at)))
             if (
                 launch
                 and kernel.end <= launch.end
                 and launch.name.startswith(("cudaMemcpy", "hipMemcpy"))
             ):
-                agenda.append((launch.end, 4, self._copied, (kernel, launch)))
+                agenda.append((launch.end, _RETURN, self._copied, (kernel, launch)))
             if kernel.communicates:
                 launching |= {(s.lane, s.start) for s in self._calls.spans_around(launch)}
         for call in self._events.runtime:
             if _blocks(call):
-                agenda.append((call.start, 2, self._on_cpu, (call.name, call.start)))
-                agenda.append((call.end, 2, self._synchronised, (call,)))
+                agenda.append((call.start, _CALL, self._on_cpu, (call.name, call.start)))
+                agenda.append((call.end, _RETURN, self._synchronised, (call,)))
             elif _waits(call):
                 own = any((s.lane, s.start) in launching for s in self._calls.spans_around(call))
-                agenda.append((call.start, 2, self._stream_wait, (call, own)))
+                agenda.append((call.start, _CALL, self._stream_wait, (call, own)))
             elif "EventRecord" in call.name and self._syncs:
-                agenda.append((call.start, 2, self._record, (call,)))
+                agenda.append((call.start, _CALL, self._record, (call,)))
         for step in self._events.steps:
-            agenda.append((step.start, 1, self._begin_step, (step,)))
-            agenda.append((step.end, 0 if step.end > step.start else 1, self._end_step, (step,)))
+            agenda.append((step.start, _BEGIN, self._begin_step, (step,)))
+            agenda.append(
+                (step.end, _END if step.end > step.start else _BEGIN, self._end_step, (step,))
+            )
         for _, _, handle, arguments in sorted(agenda, key=lambda item: item[:2]):
             handle(*arguments)
         self._trace.end = max(self._ends)

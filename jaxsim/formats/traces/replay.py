@@ -1,5 +1,6 @@
 """From the traces of some ranks to a workload for all of them."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from jaxsim.errors import JaxsimError
@@ -21,6 +22,7 @@ from jaxsim.workload.graph import Workload
 from jaxsim.workload.trace import Trace, TracedCall, TracedStep
 
 _MOST_GROUPS_NAMED = 3
+_USUAL_BANDWIDTH = 12.5e9  # only to put a stream's tasks in order
 
 
 def _listed(groups: Sequence[tuple[int, ...]]) -> str:
@@ -49,8 +51,9 @@ class Replay:
             None if source is None else network_for(source, world)
             for source in (options.network, options.traced_network)
         )
-        self._traffic = Traffic(network, world, set(self._ranks))
-        self.recorded_on = recorded and Traffic(recorded, world, set(self._ranks))
+        self._slowest = network.bandwidth.min(initial=math.inf) if network else _USUAL_BANDWIDTH
+        self._traffic = Traffic(network, options.system, world, set(self._ranks))
+        self.recorded_on = recorded and Traffic(recorded, options.system, world, set(self._ranks))
 
     def _mirroring(self) -> Iterator[str]:
         if len(self._ranks) == self._world:
@@ -113,6 +116,7 @@ class Replay:
         for trace in timed:
             trace.operations[0] = trace.operations[0]._replace(seconds=self._offsets[trace.rank])
         tasks = Tasks(self._traces, [plan for plan, _ in planned])
+        tasks.take_turns(float(self._slowest))
         calls = tuple(
             TracedCall(
                 own,
@@ -125,7 +129,7 @@ class Replay:
                 tasks.of_meeting, self.meetings, planned, strict=True
             )
         )
-        notes = [*self._mirroring(), *self._notes]
+        notes = [*self._mirroring(), *self._notes, *self._traffic.notes]
         if kept := sum(plan.kept_waiting for plan, _ in planned):
             notes.append(
                 f"{format_time(kept)} of waiting for absent ranks is replayed as measured."

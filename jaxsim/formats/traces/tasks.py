@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsim.arrays import Ragged, offsets
+from jaxsim.arrays import Ragged
 from jaxsim.errors import GraphError
 from jaxsim.formats.text import FilePath
 from jaxsim.formats.traces.matching import Meeting
@@ -15,7 +15,6 @@ from jaxsim.formats.traces.turns import turns
 from jaxsim.network.collectives import Phase
 from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Patterns, Workload
 
-_TYPICAL_BANDWIDTH, _TYPICAL_LATENCY = 50e9, 1e-6  # only to put a stream's tasks in order
 _MOST_NAMED = 6
 
 
@@ -108,24 +107,15 @@ class Tasks:
             return GraphError("collective_order", stuck, cause, fix, path)
         return GraphError("cycle", stuck, cause, "let one rank send before it receives.", path)
 
-    def workload(self, used: Sequence[Phase], world: int, path: FilePath, **more: Any) -> Workload:
+    def take_turns(self, bandwidth: float) -> None:
+        """Order the tasks that share a stream, as if every transfer had this bandwidth."""
         if self._queue:
-            seconds = [
-                task.delay + task.size / _TYPICAL_BANDWIDTH + _TYPICAL_LATENCY * (task.size > 0)
-                for task in self._tasks
-            ]
+            seconds = [task.delay + task.size / bandwidth for task in self._tasks]
             for task, before in list(turns(self._graph(), seconds, self._queue)):
                 self._deps[task].append(before)
+
+    def workload(self, used: Sequence[Phase], world: int, path: FilePath, **more: Any) -> Workload:
         names, streams, host, delay, size, pattern = zip(*self._tasks, strict=True)
-        none = np.zeros(0, np.int64)
-        patterns = Patterns(
-            offsets(np.array([len(phase.src) for phase in used])),
-            np.array([phase.steps for phase in used], np.int64),
-            np.concatenate([none, *(phase.src for phase in used)]),
-            np.concatenate([none, *(phase.dst for phase in used)]),
-            np.concatenate([np.zeros(0), *(phase.share for phase in used)]),
-            np.array([phase.sent for phase in used]),
-        )
         try:
             return Workload(
                 ids=np.arange(len(names)),
@@ -135,7 +125,7 @@ class Tasks:
                 host=np.array(host, np.int64),
                 pattern=np.array(pattern, np.int64),
                 deps=self._graph(),
-                patterns=patterns,
+                patterns=Patterns.of_phases(used),
                 host_ids=np.arange(world),
                 name=os.fspath(path),
                 streams=streams,

@@ -6,16 +6,22 @@ from collections.abc import Collection
 import numpy as np
 
 from jaxsim.errors import JaxsimError
+from jaxsim.formats.astra.rows import Listing
+from jaxsim.formats.astra.world import Group as Strided
+from jaxsim.formats.astra.world import Step, World
 from jaxsim.formats.network_files import read_network
+from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath
 from jaxsim.formats.traces.matching import Meeting
 from jaxsim.formats.traces.ranks import MESSAGES
+from jaxsim.network.builders import Grid
 from jaxsim.network.collectives import Phase, phases
 from jaxsim.network.routing import Router
 from jaxsim.network.topology import NVLINK, Network
 from jaxsim.specs.hardware import Cluster
 
 MAX_EDGES = 20_000_000  # over all distinct patterns
+_ASTRA_KINDS = "all_reduce", "reduce_scatter", "all_gather", "all_to_all"
 
 Group = tuple[int, ...]
 
@@ -66,10 +72,25 @@ def _phases(kind: str, domain: np.ndarray, algorithm: str | None) -> list[Phase]
     return found
 
 
-class Traffic:
-    """Ranks are placed in order, and rings follow the network's NVLink domains."""
+def _among(phase: Phase, members: np.ndarray) -> Phase:
+    own = np.isin(phase.src, members)
+    src, dst = (np.searchsorted(members, end[own]) for end in (phase.src, phase.dst))
+    return phase._replace(src=src, dst=dst, share=phase.share[own])
 
-    def __init__(self, network: Network | None, world: int, traced: Collection[int]) -> None:
+
+class Traffic:
+    """Ranks are placed in order, and rings follow the network's NVLink domains.
+
+    With an ASTRA-sim system file or network, collectives are laid out as for its text workloads.
+    """
+
+    def __init__(
+        self, network: Network | None, system: FilePath | None, world: int, traced: Collection[int]
+    ) -> None:
+        self._astra, self._notes = None, list[str]()
+        if system is not None or (isinstance(network, Grid) and len(network.sides) > 1):
+            options = ReadOptions(ranks=world, system=system, network=network)
+            self._astra = World(Listing("DATA", 0), options, system or "")
         self.patterns: list[Phase] = []
         self.mirrors = functools.cache(lambda group: mirrors(group, world, traced))
         self._network, self._edges = network, 0
@@ -77,6 +98,10 @@ class Traffic:
         if network is not None and network.hosts >= world and NVLINK in network.link_class:
             self._domain = self._router.domain[network.host_nodes[:world]]
         self._planned, self._costs = functools.cache(self._plan), functools.cache(self._cost)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*(self._astra.notes if self._astra else ()), *self._notes]
 
     @functools.cached_property
     def _router(self) -> Router:
@@ -96,7 +121,7 @@ class Traffic:
                 for place, rank in enumerate(call.group)
             )
         planned = self._planned(call.kind, call.group, call.algorithm, weights)
-        return [(pattern, buffer * self.patterns[pattern].sent) for pattern in planned]
+        return [(pattern, buffer * part * self.patterns[pattern].sent) for pattern, part in planned]
 
     def alone(self, meeting: Meeting) -> float:
         """Seconds on the idle network: each phase's latencies, then its busiest link."""
@@ -116,26 +141,40 @@ class Traffic:
             float((paths.T @ phase.share / network.bandwidth).max()),
         )
 
+    def _steps(self, kind: str, group: Group, algorithm: str | None) -> list[Step]:
+        """With members' positions in the group as the edges' ends."""
+        members, stride = np.array(group), group[1] - group[0]
+        if self._astra and kind in _ASTRA_KINDS and algorithm is None:
+            block = len(group) * stride
+            evenly = (np.diff(members) == stride).all() and group[0] % block < stride
+            if evenly and len(self._domain) % block == 0:
+                return [
+                    Step(_among(phase, members), part)
+                    for phase, part in self._astra.steps(kind, Strided(len(group), stride))
+                ]
+            self._notes.append("Groups that do not divide the world evenly are single rings.")
+        return [Step(phase, 1.0) for phase in _phases(kind, self._domain[members], algorithm)]
+
     def _plan(
         self, kind: str, group: Group, algorithm: str | None, weights: tuple[float, ...]
-    ) -> range:
-        first = len(self.patterns)
+    ) -> list[tuple[int, float]]:
+        """Each phase's pattern, and its part of the whole buffer."""
         if len(set(group)) == 1:
-            return range(0)
+            return []
         if kind in MESSAGES:
-            self.patterns.append(
-                Phase(1.0, 1, np.array(group[:1]), np.array(group[1:]), np.ones(1))
-            )
-            return range(first, first + 1)
-        copies = np.array([group, *(self.mirrors(group) or [])])
-        for phase in _phases(kind, self._domain[copies[0]], algorithm):
+            src, dst = np.array(group)[:, None]
+            self.patterns.append(Phase(1.0, 1, src, dst, np.ones(1)))
+            return [(len(self.patterns) - 1, 1.0)]
+        copies, planned = np.array([group, *(self.mirrors(group) or [])]), []
+        for phase, part in self._steps(kind, group, algorithm):
             share = phase.share * np.array(weights)[phase.src] if weights else phase.share
             self._edges += len(share) * len(copies)
             if self._edges > MAX_EDGES:
                 cause = f"the collectives have more than {MAX_EDGES:,} edges in all, the limit."
                 raise JaxsimError(cause, "trace fewer steps or fewer ranks.")
-            if phase.sent:
+            if share.any():
                 src, dst = (copies[:, end[share > 0]].ravel() for end in (phase.src, phase.dst))
                 share = np.tile(share[share > 0], len(copies))
+                planned.append((len(self.patterns), part))
                 self.patterns.append(phase._replace(src=src, dst=dst, share=share))
-        return range(first, len(self.patterns))
+        return planned

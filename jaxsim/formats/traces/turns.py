@@ -1,7 +1,7 @@
 """An order for tasks that share a stream, where a trace records none.
 
 As in ASTRA-sim, a free stream takes the first of its ready tasks. The order must be fixed before
-any network is known, so it is the one that estimated durations give.
+the run, so it is the one that estimated durations give.
 """
 
 import collections

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+import jaxsim
+from jaxsim.analysis.replay import step_times
+from tests.traces import blocking_steps, chakra, collective, kernel, nccl, profiled
+
+
+def test_a_fit_recovers_the_efficiency_and_the_latency_behind_waiting(tmp_path):
+    # A ring of 2 has 2 steps of 2 links, here at 3 us each; a byte takes 4 ns at a quarter of 1 GB/s.
+    sizes = [1000, 10_000, 100_000, 1_000_000]
+    for rank in range(2):
+        calls = [
+            nccl(10_000 * i + 500 * rank, 12 + size * 4e-3 + 500 * (1 - rank), size)
+            for i, size in enumerate(sizes)
+        ]
+        profiled(tmp_path, *calls, rank=rank)
+    found = jaxsim.fit(tmp_path, network="star:1GB/s,1us").profile
+    assert (found.nic_efficiency, found.nic_latency_factor) == pytest.approx((0.25, 3), rel=1e-3)
+
+
+def test_a_trace_replays_its_steps_on_the_network_fitted_to_it(command, tmp_path):
+    given = profiled(tmp_path, *blocking_steps()), "--network", "star:3GB/s"
+    assert command("fit", *given, "--out", "p.toml", "--report", "fit.html").status == 0
+    assert "nic_efficiency" in (tmp_path / "fit.html").read_text()
+    steps = json.loads(command("run", *given, "--profile", "p.toml", "--json").out)["trace"][
+        "steps"
+    ]
+    assert [step["replayed_s"] for step in steps] == pytest.approx([6e-3, 6e-3], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({}, "needs the network"),
+        ({"network": "free"}, "nothing to fit"),
+        ({"network": "star:0.1GB/s"}, "10.0 times as fast"),
+        ({"network": "star:1GB/s", "traced_network": "free"}, "--traced-network does not apply"),
+    ],
+)
+def test_a_trace_needs_a_network_that_could_have_run_it(tmp_path, options, said):
+    with pytest.raises(jaxsim.JaxsimError, match=said):
+        jaxsim.fit(profiled(tmp_path, kernel(0, 1), nccl(1, 1, 1000)), **options)
+
+
+def test_a_trace_without_durations_has_nothing_to_fit(tmp_path):
+    with pytest.raises(jaxsim.JaxsimError, match="no measured time"):
+        jaxsim.fit(chakra(tmp_path, *[[collective("all_reduce", 8)]] * 2), network="star:1GB/s")
+
+
+def test_the_real_trace_replays_its_steps_within_five_percent(shared):
+    path, network = shared / "samples/kineto/ddp-rank0-of-2.json.gz", jaxsim.star(2, 50e9)
+    workload, profile = jaxsim.read_workload(path), jaxsim.fit(path, network=network).profile
+    calls = workload.trace.calls
+    assert (len(calls), sum(call.input_bytes for call in calls)) == (21, 306_684_384 + 638_712)
+    steps = step_times(workload.trace, jaxsim.prepare(workload, network, profile=profile).run())
+    assert [step.replayed for step in steps] == pytest.approx(
+        [0.222442, 0.219727, 0.224936], rel=0.05
+    )
