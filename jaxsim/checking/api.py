@@ -1,5 +1,6 @@
 """`check`: what is wrong with a workload or an execution graph, without simulating it."""
 
+import dataclasses
 import os
 import re
 from typing import Any
@@ -13,6 +14,7 @@ from jaxsim.checking.flow_lists import flow_findings
 from jaxsim.checking.layers import missing_layers
 from jaxsim.checking.loose_ends import loose_ends
 from jaxsim.errors import GraphError, JaxsimError
+from jaxsim.formats.astra.rows import is_astra_workload
 from jaxsim.formats.detect import read_workload
 from jaxsim.formats.dot import carries_costs, is_dot, missing_nodes
 from jaxsim.formats.dot_syntax import parse_dot
@@ -20,6 +22,8 @@ from jaxsim.formats.dot_tasks import Tasks
 from jaxsim.formats.flow_records import is_flow_dag, read_records
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, read_text
+
+_SOME_RANKS = 8
 
 
 def _check_dot(text: str, path: FilePath) -> Check:
@@ -50,6 +54,14 @@ def _check_lists(text: str, path: FilePath) -> Check | None:
     return Check(os.fspath(path), findings, len(records.id), len(records.depend))
 
 
+def _check_workload(path: FilePath, options: dict[str, Any]) -> Check:
+    try:
+        workload = read_workload(path, **options)
+    except GraphError as error:
+        return Check(os.fspath(path), [Finding.of(error)])
+    return Check(os.fspath(path), [], workload.tasks, len(workload.deps.values), workload.notes)
+
+
 def check(path: FilePath, **options: Any) -> Check:
     """Find what would keep a workload from running, or what a DOT execution graph lacks.
 
@@ -64,9 +76,13 @@ def check(path: FilePath, **options: Any) -> Check:
         return _check_dot(text, path)
     if is_flow_dag(text) and (lists := _check_lists(text, path)) and lists.findings:
         return lists
-    del text
     try:
-        workload = read_workload(path, **options)
-    except GraphError as error:
-        return Check(os.fspath(path), [Finding.of(error)])
-    return Check(os.fspath(path), [], workload.tasks, len(workload.deps.values), workload.notes)
+        return _check_workload(path, options)
+    except JaxsimError as error:
+        sized = options.get("ranks") is not None or "--ranks" not in error.fix
+        if sized or not is_astra_workload(text, path):
+            raise
+    # Running the rows needs a world size, but they are sound or not in any world.
+    found = _check_workload(path, options | {"ranks": _SOME_RANKS})
+    note = f"No world size is given, so it was checked on {_SOME_RANKS} ranks."
+    return dataclasses.replace(found, notes=(note, *found.notes))

@@ -17,6 +17,7 @@ from jaxsim.training.unfolding import ranks_by_stage
 from jaxsim.units import format_bytes, format_time
 
 _END_STYLE = {"duration": "0", "shape": "oval", "fillcolor": "#d5e8d4"}
+_PLAINLY = {"tp": "", "gather": "weights", "reduce": "gradients", "replicate": "gradient shards"}
 _BACKWARD_STYLE = {"fillcolor": "#e6dcf0"}
 
 
@@ -65,7 +66,7 @@ class _Drawing:
         for operator in operators:
             name = "_".join(filter(None, (owner, phase, operator.name)))
             words = operator.name.removesuffix(f"_{operator.collective}").replace("_", " ")
-            heading = f"{title} {words}".strip()
+            heading = f"{title} {_PLAINLY.get(words, words)}".strip()
             if not operator.kind:
                 lines = [heading, ", ".join(filter(None, (phase, format_time(operator.seconds))))]
                 values = {"duration": f"{operator.seconds!r}s"} | (

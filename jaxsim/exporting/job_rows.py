@@ -1,7 +1,7 @@
 """A job as ASTRA-sim rows: the layers of its busiest stage, once for each micro-batch."""
 
 import itertools
-from collections import Counter
+from collections import defaultdict
 
 from jaxsim.errors import JaxsimError
 from jaxsim.exporting.operators import Operator, Operators, Unit
@@ -15,8 +15,10 @@ from jaxsim.units import format_bytes, format_time
 
 _PASSES = "forward", "backward", "weights"
 
+Lost = defaultdict[str, float]  # bytes that the format cannot hold, by kind of exchange
 
-def _blocking(operators: list[Operator], lost: Counter) -> list[tuple[str, Work]]:
+
+def _blocking(operators: list[Operator], lost: Lost) -> list[tuple[str, Work]]:
     """Compute up to each tensor-parallel collective."""
     found, name, seconds = [], "", 0.0
     for operator in operators:
@@ -30,7 +32,7 @@ def _blocking(operators: list[Operator], lost: Counter) -> list[tuple[str, Work]
     return found + [(name, Work(seconds))] * bool(name)
 
 
-def _unit_rows(operators: Operators, unit: Unit, last: bool, lost: Counter) -> list[Row]:
+def _unit_rows(operators: Operators, unit: Unit, last: bool, lost: Lost) -> list[Row]:
     """`last` is for the micro-batch whose backward pass ends the step."""
     job, rows = operators.job, []
     zero = job.layout.zero_stage
@@ -64,7 +66,7 @@ def write_job_rows(job: Job, profile: Profile, out: FilePath) -> list[str]:
     operators, layout = Operators(job, profile), job.layout
     held = [[unit for unit in operators.units if unit.stage == stage] for stage in range(layout.pp)]
     busy = [sum(operators.total(phase, units) for phase in _PASSES) for units in held]
-    stage, once, again = busy.index(max(busy)), Counter(), Counter()
+    stage, once, again = busy.index(max(busy)), defaultdict(float), defaultdict(float)
     last, other = (
         [row for unit in held[stage] for row in _unit_rows(operators, unit, is_last, lost)]
         for is_last, lost in ((True, once), (False, again))

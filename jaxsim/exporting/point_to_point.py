@@ -5,8 +5,9 @@ import numpy as np
 from jaxsim.arrays import Ragged, offsets, spans
 from jaxsim.errors import JaxsimError
 from jaxsim.units import format_bytes
-from jaxsim.workload.graph import MAX_TASKS, NO_TRAFFIC, Patterns, Workload
+from jaxsim.workload.graph import NO_TRAFFIC, Patterns, Workload
 
+MAX_RECORDS = 5_000_000  # about as many as a file can have that is still read
 MOST_STEPPED = 1_000_000  # records, past which a collective's steps are joined into one
 
 
@@ -59,7 +60,7 @@ def point_to_point(workload: Workload) -> tuple[Workload, list[str]]:
     )
     edges = np.where((edges > 1) & (workload.size == 0), 0, edges)
     gate, width = (edges != 1) | (workload.delay > 0), edges + (edges > 1)
-    rounds = np.where(edges > 0, np.ceil(steps).clip(1, MAX_TASKS), 0).astype(np.int64)
+    rounds = np.where(edges > 0, np.ceil(steps).clip(1, 1 << 30), 0).astype(np.int64)
     stepped, collectives = int((gate + rounds * width).sum()), (edges > 1) | (rounds > 1)
     if not collectives.any():
         return _expanded(workload, edges, rounds, gate), []
@@ -75,9 +76,9 @@ def point_to_point(workload: Workload) -> tuple[Workload, list[str]]:
             f"Each waits out its route's latency once, where it did up to {rounds.max():,} times."
         )
         rounds = rounds.clip(max=1)
-    if (records := int((gate + rounds * width).sum())) > MAX_TASKS:
+    if (records := int((gate + rounds * width).sum())) > MAX_RECORDS:
         raise JaxsimError(
-            f"as transfers, the collectives make {records:,} records; the limit is {MAX_TASKS:,}.",
+            f"as transfers, the collectives make {records:,} records; the limit is {MAX_RECORDS:,}.",
             "export to chakra, which keeps collectives whole, or make the workload smaller.",
         )
     expanded = _expanded(workload, edges, rounds, gate)

@@ -5,13 +5,12 @@ collectives start on a free network. They lie in the backward pass, since only t
 a collective and start one beside the compute.
 """
 
+import functools
 import itertools
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from jaxsim.arrays import Ragged
 from jaxsim.errors import JaxsimError
@@ -19,8 +18,9 @@ from jaxsim.formats.astra.rows import MAX_ROWS
 from jaxsim.formats.astra.world import ALONE, Group
 from jaxsim.formats.astra_writer import Row, Work, write_astra
 from jaxsim.formats.text import FilePath
+from jaxsim.formats.traces.chakra_shapes import kind_in, shape_of
 from jaxsim.units import format_bytes, format_time
-from jaxsim.workload.graph import NO_TRAFFIC, Workload
+from jaxsim.workload.graph import NO_TRAFFIC, Patterns, Workload
 
 
 class _Call(NamedTuple):
@@ -40,32 +40,21 @@ def _finishes(deps: Ragged, delay: np.ndarray, order: np.ndarray) -> np.ndarray:
     return np.array(finish)
 
 
-def _call(workload: Workload, pattern: int, host: int) -> _Call | None:
-    """None unless the host's group is evenly spaced, and all of it sends."""
-    patterns = workload.patterns
-    edges = slice(*patterns.start[pattern : pattern + 2])
-    src, dst, sent = patterns.src[edges], patterns.dst[edges], patterns.share[edges]
-    hosts, ends = np.unique(np.r_[src, dst], return_inverse=True)
-    graph = sparse.csr_array(
-        (np.ones(len(src)), tuple(ends.reshape(2, -1))), shape=(len(hosts),) * 2
-    )
-    part = csgraph.connected_components(graph, directed=False)[1]
-    members = hosts[part == part[hosts == host]]
-    count, strides = len(members), np.unique(np.diff(members))
-    if len(strides) != 1 or not np.isin(members, src).all():
-        return None
-    once, own = 1 - 1 / count, float(sent[src == host].sum())
-    if 2 < count == (src == host).sum() + 1 and patterns.steps[pattern] == 1:
-        collective = "all_to_all"
-    else:  # a reduce-scatter loads the links as an all-gather does
-        collective = "all_reduce" if patterns.sent[pattern] > 1.5 * once else "all_gather"
-    buffer = own / once / (1 + (collective == "all_reduce"))
-    return _Call(Group(count, int(strides[0])), collective, buffer, own)
+def _call(patterns: Patterns, host: int, pattern: int, named: str | None) -> _Call | None:
+    """None unless it is one of the format's collectives, and the host's group is evenly spaced."""
+    for kind, members, share in shape_of(patterns, pattern, named).collectives:
+        if host in members and kind != "broadcast" and len(strides := set(np.diff(members))) == 1:
+            edges = slice(*patterns.start[pattern : pattern + 2])
+            sent = float(patterns.share[edges][patterns.src[edges] == host].sum())
+            buffer = share * (len(members) if kind == "all_gather" else 1)
+            return _Call(Group(len(members), int(strides.pop())), kind, buffer, sent)
+    return None
 
 
-def _best_groups(sent: Counter[tuple[Group, bool]]) -> tuple[Group, Group]:
+def _best_groups(sent: defaultdict[tuple[Group, bool], float]) -> tuple[Group, Group]:
     """The model-parallel and data-parallel groups that hold most, by (group, whether it blocks)."""
-    groups = list(dict.fromkeys([ALONE, *(group for (group, _), _ in sent.most_common(32))]))
+    busiest = sorted(sent, key=sent.__getitem__, reverse=True)[:32]
+    groups = list(dict.fromkeys([ALONE, *(group for group, _ in busiest)]))
 
     def held(pair: tuple[Group, Group]) -> tuple[float, float]:
         alike = sent[pair[0], True] + sent[pair[1], False]
@@ -92,14 +81,18 @@ def write_workload_rows(workload: Workload, out: FilePath) -> list[str]:
         np.bincount(patterns.src, each, workload.hosts) for each in (by_edge, by_edge * shared)
     )
     host = int((in_collectives if in_collectives.any() else in_all).argmax())
-    mine = np.unique(owner[shared & (patterns.src == host)]).tolist()
-    known = {each: call for each in mine if (call := _call(workload, each, host))}
-    tasks = np.flatnonzero(sends & np.isin(workload.pattern, list(known)))
+    tasks = np.flatnonzero(
+        sends & np.isin(workload.pattern, owner[shared & (patterns.src == host)])
+    )
     if len(tasks) >= MAX_ROWS:
         cause = f"the workload would take more than {MAX_ROWS:,} rows, which is the limit."
         raise JaxsimError(cause, "keep fewer iterations in it.")
-    tasks = tasks[np.lexsort((workload.depth[tasks], launch[tasks]))].tolist()
-    calls, sent = {task: known[int(workload.pattern[task])] for task in tasks}, Counter()
+    call_of, sent = functools.cache(functools.partial(_call, patterns, host)), defaultdict(float)
+    calls = {
+        task: call
+        for task in tasks[np.lexsort((workload.depth[tasks], launch[tasks]))].tolist()
+        if (call := call_of(int(workload.pattern[task]), kind_in(workload.names[task])))
+    }
     for task, call in calls.items():
         sent[call.group, blocks[task]] += float(workload.size[task]) * call.sent
     model, data = _best_groups(sent)
@@ -108,18 +101,19 @@ def write_workload_rows(workload: Workload, out: FilePath) -> list[str]:
     for task, call in calls.items():
         if call.group in (model, data):
             name, gap, now = workload.names[task], float(launch[task]) - now, float(launch[task])
-            scatters = call.collective == "all_gather" and "scatter" in name.lower()
-            size = float(workload.size[task]) * call.buffer
-            work = Work(gap, "reduce_scatter" if scatters else call.collective, size)
+            work = Work(gap, call.collective, float(workload.size[task]) * call.buffer)
             rows.append(Row(name, inputs=work) if call.group == model else Row(name, weights=work))
+    if not rows and not total:
+        cause = "ASTRA-sim text holds only compute and collectives, and the workload has neither."
+        raise JaxsimError(cause, "export it to chakra, which ASTRA-sim reads too.")
     rows.append(Row("rest", inputs=Work(total - now)))
     alone = data == ALONE and workload.hosts % model.size == 0
     ranks = workload.hosts if alone else model.size * data.size
     notes = write_astra(rows[::-1], model.size, ranks, out)
 
     notes.append(
-        f"All ranks run the same rows in ASTRA-sim text. These are host {workload.host_ids[host]}'s: "
-        f"{len(rows) - 1:,} collectives, and the {format_time(total)} that the workload takes on a "
+        f"All ranks run the same rows in ASTRA-sim text. These hold host {workload.host_ids[host]}: "
+        f"its collectives ({len(rows) - 1:,}), and the {format_time(total)} that the workload takes on a "
         "free network."
     )
     lost = in_all[host] - sum(size for (group, _), size in sent.items() if group in (model, data))
@@ -130,7 +124,8 @@ def write_workload_rows(workload: Workload, out: FilePath) -> list[str]:
         )
     if size := sent[model, False]:
         notes.append(
-            f"Collectives that send {format_bytes(size)} beside the compute now block it, which is slower."
+            f"Collectives that send {format_bytes(size)} beside the compute now block it, which "
+            "can be slower."
         )
     if size := sent[data, True]:
         notes.append(

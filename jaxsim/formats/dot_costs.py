@@ -1,11 +1,10 @@
 """The attributes that give a DOT node or edge its duration, its size and its hosts."""
 
-import math
 import re
 
 from jaxsim.errors import JaxsimError, quoted
 from jaxsim.formats.dot_syntax import Attributes
-from jaxsim.formats.text import is_whole
+from jaxsim.formats.text import number
 from jaxsim.network.topology import MAX_NODES
 from jaxsim.units import parse_bandwidth, parse_time
 
@@ -37,31 +36,18 @@ def duration_of(attributes: Attributes) -> float:
     return 0.0 if key is None else parse_time(attributes[key] + _DURATIONS[key])
 
 
-def number(text: str, key: str) -> float:
-    try:
-        if 0 <= (value := float(text)) < math.inf:
-            return value
-    except ValueError:
-        pass
-    raise JaxsimError(f"{key} is {quoted(text)}.", "give a finite number, zero or more.")
-
-
 def size_of(attributes: Attributes) -> float | None:
     if (key := _only(attributes, _SIZES)) is None:
         return None
     text = attributes[key].strip()
+    if not text[-1:].isalpha():
+        return number(text, key, "bytes")
     try:
         # A size is spelled as a rate is, bits and bytes included, less the "/s".
-        return parse_bandwidth(f"{text}/s") if text[-1:].isalpha() else number(text, key)
+        return 0.0 if re.fullmatch(r"0 ?[a-zA-Z]+", text) else parse_bandwidth(f"{text}/s")
     except JaxsimError:
         fix = 'give a number of bytes, or write it like "1.5GB" or "64MiB".'
         raise JaxsimError(f"{key} {quoted(text)} is not plainly a size.", fix) from None
-
-
-def whole(text: str, key: str) -> int:
-    if not is_whole(text.strip()):
-        raise JaxsimError(f"{key} is {quoted(text)}.", "give a whole number, zero or more.")
-    return int(text)
 
 
 def hosts_of(attributes: Attributes, key: str) -> list[int]:

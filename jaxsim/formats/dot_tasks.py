@@ -8,12 +8,11 @@ import numpy as np
 
 from jaxsim.arrays import Ragged
 from jaxsim.errors import GraphError, JaxsimError, quoted
-from jaxsim.formats.dot_costs import duration_of, has_cost, hosts_of, number, size_of, whole
+from jaxsim.formats.dot_costs import duration_of, has_cost, hosts_of, size_of
 from jaxsim.formats.dot_syntax import Attributes, DotGraph
-from jaxsim.formats.text import FilePath
+from jaxsim.formats.text import FilePath, number, whole
 from jaxsim.network.collectives import MAX_EDGES, Phase, phases
 from jaxsim.network.topology import MAX_NODES
-from jaxsim.units import count
 from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Workload
 from jaxsim.workload.patterns import patterns_of
 
@@ -26,7 +25,7 @@ def _collective(attributes: Attributes) -> list[Phase]:
     if not len(group) or len(np.unique(group)) < len(group):
         fix = 'list each once, like hosts="0-7".'
         raise JaxsimError("the collective has no hosts, or repeats one.", fix)
-    domain = count(whole(attributes.get("domain", str(MAX_NODES)), "domain"), "domain")
+    domain = whole(attributes.get("domain", str(MAX_NODES)), "domain", 1)
     planned = phases(attributes["collective"], group // domain, attributes.get("algorithm"))
     return [
         each._replace(src=group[each.src], dst=group[each.dst]) for each in planned if each.sent
@@ -34,15 +33,17 @@ def _collective(attributes: Attributes) -> list[Phase]:
 
 
 def _pairs(attributes: Attributes, src: list[int], dst: list[int]) -> Phase:
-    share = [number(word, "share") for word in attributes.get("share", "").split()]
+    share = [number(word, "share", "sizes") for word in attributes.get("share", "").split()]
     if not src or not dst:
         fix = "give it src= and dst=, or give the nodes before and after it a host=."
         raise JaxsimError("it has a size, but it is not plain who sends it to whom.", fix)
     if len(src) != len(dst) or len(share) not in (0, len(src)):
         fix = "list a sender and a receiver for each pair, or name a collective."
         raise JaxsimError("its src, dst and share are of different lengths.", fix)
-    sent = number(attributes.get("sent", "1"), "sent") or 1.0
-    steps: Any = number(attributes.get("steps", "1"), "steps")  # a mean need not be whole
+    sent = number(attributes.get("sent", "1"), "sent", "buffers") or 1.0
+    steps: Any = number(
+        attributes.get("steps", "1"), "steps", "latencies"
+    )  # a mean need not be whole
     return Phase(sent, steps, np.array(src), np.array(dst), np.array(share or [1.0] * len(src)))
 
 
@@ -66,6 +67,7 @@ class Tasks:
         used = np.r_[host, patterns.src, patterns.dst]
         host_ids = np.union1d(listed, used) if listed else np.arange(used.max() + 1)
         src, dst = (np.searchsorted(host_ids, end) for end in (patterns.src, patterns.dst))
+        waiter, awaited = np.array(self._waits, np.int64).reshape(-1, 2).T
         try:
             return Workload(
                 ids=np.arange(len(names)),
@@ -74,7 +76,7 @@ class Tasks:
                 size=np.array(size),
                 host=np.searchsorted(host_ids, host),
                 pattern=np.array(pattern),
-                deps=Ragged.from_pairs(*np.reshape(self._waits, (-1, 2)).T.astype(int), len(names)),
+                deps=Ragged.from_pairs(waiter, awaited, len(names)),
                 patterns=patterns._replace(src=src, dst=dst),
                 host_ids=host_ids,
                 name=name,

@@ -1,5 +1,6 @@
 """Writing DOT that Graphviz draws and that `formats.dot` reads back."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -76,8 +77,8 @@ def write_graph(
 ) -> None:
     opening = (
         f"graph [{label(title)} labelloc=t {listed(values)}]",
-        # Straight edges and few passes: the defaults take many minutes on a graph this deep.
-        'graph [splines=line nslimit=1 mclimit=0.1 ranksep=0.3 fontname=Helvetica color="#999999"]',
+        # Without newrank, each cluster is ranked alone, and the order of its nodes is lost.
+        'graph [newrank=true ranksep=0.3 fontname=Helvetica color="#999999"]',
         'node [shape=box style=filled fillcolor="#dbe9f6" fontname=Helvetica fontsize=10]',
         'edge [color="#666666" arrowsize=0.6]',
     )
@@ -107,42 +108,43 @@ def _route(workload: Workload, pattern: int) -> dict[str, str]:
     return {"src": src, "dst": dst, **unusual}
 
 
+def _task_node(workload: Workload, task: int, route: dict[str, str] | None) -> str:
+    name, delay, size = (
+        workload.names[task],
+        float(workload.delay[task]),
+        float(workload.size[task]),
+    )
+    host = str(workload.host_ids[workload.host[task]])
+    values = {"name": name, "host": host, "duration": f"{delay!r}s"}
+    lines = [name or f"task {workload.ids[task]}", *[format_time(delay)] * (delay > 0)]
+    if workload.streams:
+        values["stream"] = workload.streams[task]
+    if route is not None:
+        values |= {"size": repr(size), **route, **TRAFFIC_STYLE}
+        lines.append(format_bytes(size) + (f" to host {route['dst']}" if route else " from each"))
+    return node(f"t{task}", lines, values)
+
+
 def _statements(workload: Workload) -> Iterator[str]:
-    routes: dict[int, dict[str, str]] = {}
+    route, pattern = functools.cache(functools.partial(_route, workload)), workload.pattern.tolist()
 
-    def task_node(task: int) -> str:
-        name, delay, size = (
-            workload.names[task],
-            float(workload.delay[task]),
-            float(workload.size[task]),
+    def own_node(task: int) -> str:
+        return _task_node(
+            workload, task, None if pattern[task] == NO_TRAFFIC else route(pattern[task])
         )
-        host = str(workload.host_ids[workload.host[task]])
-        values, lines = (
-            {"name": name, "host": host, "duration": f"{delay!r}s"},
-            [name or f"task {workload.ids[task]}"],
-        )
-        lines += [format_time(delay)] * (delay > 0)
-        if workload.streams:
-            values["stream"] = workload.streams[task]
-        if (pattern := int(workload.pattern[task])) != NO_TRAFFIC:
-            route = routes[pattern] = routes.get(pattern) or _route(workload, pattern)
-            values |= {"size": repr(size), **route, **TRAFFIC_STYLE}
-            plain = route["dst"].isdigit()
-            lines.append(
-                f"{format_bytes(size)} {'to host ' + route['dst'] if plain else 'from each'}"
-            )
-        return node(f"t{task}", lines, values)
 
-    # A collective belongs to no one host.
+    # A collective belongs to no one host. Its pairs can be many, so they are given once, as defaults.
     shared = np.r_[np.diff(workload.patterns.start) > 1, False][workload.pattern]
-    home = np.where(shared, workload.hosts, workload.host)
+    home = np.where(shared, workload.hosts + workload.pattern, workload.host)
     by_home = itertools.groupby(np.argsort(home, kind="stable").tolist(), home.tolist().__getitem__)
-    for host, tasks in by_home:
-        if host == workload.hosts:
-            yield from map(task_node, tasks)
+    for place, tasks in by_home:
+        if place < workload.hosts:
+            host = workload.host_ids[place]
+            yield from cluster(f"host{host}", f"host {host}", map(own_node, tasks))
         else:
-            number = workload.host_ids[host]
-            yield from cluster(f"host{number}", f"host {number}", map(task_node, tasks))
+            yield f"{{ node [{listed(_route(workload, place - workload.hosts))}]"
+            yield from (f"  {_task_node(workload, task, {})}" for task in tasks)
+            yield "}"
     for dep, task in zip(workload.deps.values.tolist(), workload.deps.row.tolist(), strict=True):
         yield f"t{dep} -> t{task}"
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsim.errors import printable
+from jaxsim.errors import JaxsimError, printable
 from jaxsim.formats.output import written_whole
-from jaxsim.formats.text import FilePath
+from jaxsim.formats.text import MAX_BYTES, FilePath
 from jaxsim.workload.graph import NO_TRAFFIC, Workload
 
 _NO_NODES = "depend_node=[], invoke_node=[]"
@@ -54,7 +54,11 @@ def write_flow_dag(workload: Workload, out: FilePath) -> list[str]:
     idle = np.delete(workload.host_ids, used).tolist()
     with written_whole(out) as file:
         file.write(f"{workload.tasks + len(idle)}\n")
-        file.writelines(_records(workload))
+        written = 0
+        for line in _records(workload):
+            if (written := written + file.write(line)) > MAX_BYTES:
+                cause = f"the flow DAG would pass the limit of {MAX_BYTES:,} bytes."
+                raise JaxsimError(cause, "make the workload smaller.")
         for record, host in enumerate(idle, int(workload.ids.max()) + 1):
             lists = f"depend_flow=[], invoke_flow=[], {_NO_NODES}"
             file.write(f"{record}, -1, src={host}, dst={host}, lat=0, {lists} note=<<idle host>>\n")

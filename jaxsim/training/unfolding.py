@@ -5,7 +5,7 @@ ranks at one place in their stages are peers, so a copy waits for the copies tha
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -93,7 +93,8 @@ def _traffic(
             scale.append(phase.sent / most[index])
             if phase.sent:
                 ends = group[phase.src], group[phase.dst]
-                table.append(Phase(phase.sent, phase.steps * calls, *ends, phase.share))
+                steps: Any = phase.steps * calls  # a mean number of calls need not be whole
+                table.append(Phase(phase.sent, steps, *ends, phase.share))
     return (
         patterns_of(table),
         np.array(pattern, np.int64),

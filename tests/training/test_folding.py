@@ -12,13 +12,15 @@ from jaxsim.training.draft import NONE
 from jaxsim.training.step import Step
 from jaxsim.training.timing import costs_of
 from jaxsim.training.traffic import exchanges
+from jaxsim.training.unfolding import unfolded
 from jaxsim.workload.graph import Patterns, Workload
 from tests.jobs import DENSE, SPARSE, job, predict, random_job
 
 IDEAL = jaxsim.Profile.ideal()
 
 
-def unfolded(job):
+def plainly_unfolded(job):
+    """Rank by rank, sharing no code with `unfolded`."""
     costs = costs_of(np, [job], IDEAL)
     step = Step(job, costs.calls, 0)
     structure, stages, blocks = step.structure, job.layout.pp, job.layout.pp * job.layout.vpp
@@ -101,11 +103,44 @@ def unfolded(job):
 def test_folded_equals_unfolded_on_an_oversubscribed_fabric():
     # Each layout lies alike on every node and leaf, which is when its ranks keep in step.
     jobs = [random_job(seed, most_microbatches=4) for seed in range(40)]
-    simulations = [jaxsim.prepare(unfolded(each), each.cluster.network(each.gpus)) for each in jobs]
+    workloads = [plainly_unfolded(each) for each in jobs]
+    for each, plain in zip(jobs, workloads, strict=True):
+        assert unfolded(each, IDEAL).bytes == pytest.approx(plain.bytes, rel=1e-12)
+    workloads += [unfolded(each, IDEAL) for each in jobs[:12]]
+    jobs += jobs[:12]
+    simulations = [
+        jaxsim.prepare(workload, each.cluster.network(each.gpus))
+        for each, workload in zip(jobs, workloads, strict=True)
+    ]
     for each, result in zip(jobs, jaxsim.run_batch(simulations), strict=True):
         assert predict(each, profile=IDEAL).step_time == pytest.approx(result.makespan, rel=1e-9), (
             each.layout
         )
+
+
+def test_an_unfolded_job_has_every_micro_batch_on_named_streams():
+    # Many more micro-batches than a prediction simulates.
+    workload = unfolded(job(gpus=4, global_batch=400, pp=2, tp=2), IDEAL)
+    own = [
+        (name, stream)
+        for name, stream, host in zip(workload.names, workload.streams, workload.host, strict=True)
+        if host == 1 and name.startswith(("forward", "send forward"))
+    ]
+    assert own == [(f"forward {n}", "compute") for n in range(400)] + [
+        (f"send forward {n}", "send forward") for n in range(400)
+    ]
+
+
+def test_unfolding_keeps_the_profiles_compute_and_the_real_bytes():
+    case, slow = job(gpus=4, global_batch=2, tp=4), jaxsim.Profile(gemm_efficiency=0.4)
+    ideal, derated = unfolded(case, IDEAL), unfolded(case, slow)
+    assert derated.bytes == pytest.approx(ideal.bytes, rel=1e-12)
+    assert derated.delay.sum() > ideal.delay.sum()
+
+
+def test_a_job_of_too_many_tasks_is_refused_before_it_is_built():
+    with pytest.raises(jaxsim.JaxsimError, match="limit is 10,000,000"):
+        unfolded(job(gpus=1024, global_batch=1 << 24), IDEAL)
 
 
 ACTIVATION = 2 * 2048 * 1024
@@ -145,7 +180,7 @@ DENSE_WEIGHTS = DENSE.parameters - DENSE.hidden  # the last norm is too small to
     ],
 )
 def test_the_bytes_moved_equal_the_analytic_totals(case, expected):
-    assert unfolded(case).bytes == pytest.approx(expected, rel=1e-12)
+    assert unfolded(case, IDEAL).bytes == pytest.approx(expected, rel=1e-12)
 
 
 def test_expert_parallelism_makes_two_groups_of_four_and_no_tensor_parallel_time():
@@ -158,4 +193,4 @@ def test_expert_parallelism_makes_two_groups_of_four_and_no_tensor_parallel_time
     experts = 6 * 8 * 3 * 1024 * 2048
     all_to_all = 6 * 4 * 8 * 3 / 4 * 2 * ACTIVATION
     gradients = 4 * (2 * 7 * (SPARSE.parameters - 1024 - experts) + 2 * experts)
-    assert unfolded(case).bytes == pytest.approx(all_to_all + gradients, rel=1e-12)
+    assert unfolded(case, IDEAL).bytes == pytest.approx(all_to_all + gradients, rel=1e-12)
