@@ -1,4 +1,4 @@
-"""The CPU time and memory that reading a flow DAG takes, at two sizes.
+"""The CPU time and memory that reading a flow DAG takes, at two sizes: the best of three runs.
 
 python -m experiments.reading_speed
 """
@@ -49,9 +49,9 @@ def main() -> None:
             with path.open("w") as file:
                 file.write(f"{records}\n")
                 file.writelines(_record(index, records) for index in range(records))
-            printed = subprocess.check_output([sys.executable, "-c", _READ, path])
+            runs = [subprocess.check_output([sys.executable, "-c", _READ, path]) for _ in range(3)]
             megabytes = path.stat().st_size / 1e6
-        tasks, seconds, peak_kib = map(float, printed.split())
+        tasks, seconds, peak_kib = min(tuple(map(float, printed.split())) for printed in runs)
         assert tasks == records
         each, peak = f"{seconds / records * 1e6:.1f} us", f"{peak_kib / 1024:,.0f} MiB"
         print_row([f"{records:,}", f"{megabytes:.0f} MB", f"{seconds:.2f} s", each, peak])
