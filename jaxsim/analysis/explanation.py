@@ -27,6 +27,7 @@ class Explanation:
     busiest_links: list[LinkLoad]
     upgrades: list[Upgrade]  # the best first
     upgrades_skipped: int  # those that a quick explanation had no time to try
+    gradient: bool  # whether it was made with the gradient, and so with no limit on time
     study: Study = dataclasses.field(repr=False)
 
 
@@ -40,6 +41,7 @@ def explain_study(study: Study, gradient: bool) -> Explanation:
         class_loads(network, carried, utilisation),
         busiest_links(network, carried, utilisation),
         *find_upgrades(study, path, utilisation, gradient),
+        gradient,
         study,
     )
 

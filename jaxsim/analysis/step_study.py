@@ -131,9 +131,14 @@ class StepStudy(Study):
 
     @functools.cached_property
     def _microbatch(self) -> Int[np.ndarray, " tasks"]:
-        """Counted among those that are simulated; NONE for a task that belongs to no single one."""
-        order, earlier = np.argsort(self._slot, kind="stable"), np.empty_like(self._slot)
-        earlier[order] = np.arange(len(order)) - offsets(np.bincount(self._slot))[self._slot[order]]
+        """NONE for a task that belongs to no single one."""
+        (first, slot), times = classes(self._slot), self.times
+        order, earlier = np.argsort(slot, kind="stable"), np.empty_like(slot)
+        earlier[order] = np.arange(len(order)) - offsets(np.bincount(slot))[slot[order]]
+        if self.left_out:  # those that a pause has put off come after all that it stands for
+            put_off = times.finish - self._unpaused.finish
+            shortest = times.pause.min(where=times.pause > 0, initial=np.inf)
+            earlier += self.left_out * (put_off - put_off[first[slot]] > shortest / 2)
         numbered = (self._per_microbatch == 1) & (self._step.recipe.microbatches > 1)
         return np.where(numbered, earlier, NONE)
 
@@ -141,7 +146,7 @@ class StepStudy(Study):
         return self._structure.roles[self._structure.role[task]]
 
     def _label(self, role: Role) -> str:
-        name = self._category(role)
+        name = "overhead" if role.delay == "overhead" else self._category(role)
         if name not in ("pipeline send", "data-parallel"):
             return name
         return f"{name} {self._step.traffic.kinds[role.flow].replace('_', ' ')}"
@@ -152,7 +157,7 @@ class StepStudy(Study):
             return f"{self.left_out:,} more micro-batches"
         if self._microbatch[task] != NONE:
             name += f", micro-batch {self._microbatch[task]}"
-        if recipe.chunks > 1 and name != "optimiser":
+        if recipe.chunks > 1 and name not in ("optimiser", "overhead"):
             name += f", chunk {self._structure.block[task] // recipe.stages}"
         return name
 

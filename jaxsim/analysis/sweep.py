@@ -22,7 +22,8 @@ def bandwidth_sweep(why: Explanation) -> Sweep | None:
     """One batch, as fine as its time allows. None if even the coarsest would take too long."""
     study, network = why.study, why.study.network
     sets = link_sets(network, why.utilisation)
-    cases = min(_SECONDS / study.seconds, _MOST_BANDWIDTHS / network.links)
+    in_time = max(_SECONDS / study.seconds, len(_COARSE) * why.gradient)
+    cases = min(in_time, _MOST_BANDWIDTHS / network.links)
     for factors, curves in (_FINE, len(sets)), (_COARSE, len(sets)), (_COARSE, 1):
         if len(factors) * curves <= cases:
             bandwidths = np.tile(network.bandwidth, (curves, len(factors), 1))

@@ -17,7 +17,7 @@ from jaxsim.analysis.links import alike, link_sets, set_name
 from jaxsim.analysis.study import Study
 
 FACTOR = 1.1
-QUICK_SECONDS = 1.0  # for all the reruns of one quick explanation
+QUICK_SECONDS = 1.0  # of CPU, for all the reruns of one quick explanation
 _SETS_PROPOSED = 3
 _NUDGE = 1 + 1e-6
 _ROUNDING = 1e-8  # of a makespan
@@ -30,7 +30,7 @@ class Upgrade(NamedTuple):
 
     name: str
     links: Links
-    expected: float | None  # by the gradient; None with jitter, where a gradient is noise
+    expected: float | None  # by the gradient; None with jitter, where it is noise, or out of time
     saved: float  # by simulating again
 
 
@@ -68,10 +68,10 @@ def find_upgrades(
         return [], 0
     slopes = _slopes(study) if gradient and not study.noisy else None
     promise = _time_on_path(study, path) * utilisation if slopes is None else slopes
-    deadline = time.perf_counter() + (np.inf if gradient else QUICK_SECONDS)
+    deadline = time.process_time() + (np.inf if gradient else QUICK_SECONDS)
 
     def saving(links: Links, factor: float) -> float | None:
-        if (allowed := deadline - time.perf_counter()) < study.seconds:
+        if (allowed := deadline - time.process_time()) < study.seconds:
             return None
         bandwidth = study.network.bandwidth.copy()
         bandwidth[links] *= factor
@@ -89,10 +89,11 @@ def find_upgrades(
         return None if nudged is None else cleaned(nudged * (1 - 1 / FACTOR) / (1 - 1 / _NUDGE))
 
     proposals = _proposals(study, utilisation, promise)
+    savings = {name: saving(links, FACTOR) for name, links in proposals.items()}
     upgrades = [
-        Upgrade(name, links, expected(links), cleaned(saved))
-        for name, links in proposals.items()
-        if (saved := saving(links, FACTOR)) is not None
+        Upgrade(name, proposals[name], expected(proposals[name]), cleaned(saved))
+        for name, saved in savings.items()
+        if saved is not None
     ]
     skipped, whole = len(proposals) - len(upgrades), link_sets(study.network, utilisation)
     # That a whole class gains nothing is news; that a few of its links do not is none.

@@ -66,7 +66,7 @@ def predict(
     sizes: dict[str, Any] = {"gpus": gpus, "global_batch": global_batch, "seq_len": seq_len}
     if runs is not None:
         given = {"tokens": tokens, "gradient": gradient, "timeline": timeline, "report": report}
-        for flag in (flag for flag, value in given.items() if value not in (None, False)):
+        if flag := next((flag for flag, value in given.items() if value not in (None, False)), ""):
             raise JaxsimError(f"--{flag} is for one job, not a table.", "leave it out, or --runs.")
         return _predict_table(
             runs, out, read_given(model, cluster, gpu, sizes | settings), profile, as_json

@@ -109,7 +109,10 @@ def run(
         from jaxsim.report.page import write_pages
         from jaxsim.report.run_page import run_page
 
-        pages = [run_page(s.explanation, s.simulation, printed.caveats(s)) for s in summaries]
+        pages = [
+            run_page(each.explanation, each.simulation, printed.caveats(each), len(summaries))
+            for each in summaries
+        ]
         write_pages(pages, report)
     print(
         json.dumps(printed.as_json(summaries), indent=2)

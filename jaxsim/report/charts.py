@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
@@ -36,17 +37,20 @@ def breakdown(
         f"{name}: {worded(amount)}": COLOURS.get(name.removeprefix("exposed ")) or next(spare)
         for name, amount in shown.items()
     }
-    figure = blank(0.55 + 0.22 * -(-len(shown) // 4))
+    columns = 6 if sum(map(len, colours)) < 120 else 4
+    figure = blank(0.55 + 0.22 * -(-len(shown) // columns))
     axes, length = figure.add_subplot(), max(total, limit or 0)
     amounts = np.array(list(shown.values()))
     bars = axes.barh(0, amounts, 1, amounts.cumsum() - amounts, color=list(colours.values()))
     labels = [f"{amount / total:.0%}" * bool(amount > 0.04 * length) for amount in amounts]
-    axes.bar_label(bars, labels, label_type="center", color="white", fontweight="bold")
+    texts = axes.bar_label(bars, labels, label_type="center", fontweight="bold")
+    for text, colour in zip(texts, colours.values(), strict=True):
+        text.set_color(_INK if sum(to_rgb(colour)) > 1.7 else "white")
     if limit is not None:
         axes.barh(0, limit, 1, fill=False, edgecolor=RED if total > limit else _INK, clip_on=False)
     axes.set(xlim=(0, length))
     axes.set_axis_off()
-    legend(figure, colours, 4)
+    legend(figure, colours, columns)
     return figure
 
 

@@ -96,7 +96,7 @@ def upgrade_remarks(why: Explanation) -> list[str]:
     if why.upgrades_skipped:
         return [
             f"{counted(why.upgrades_skipped, 'upgrade')} would take long to simulate. "
-            "Add --gradient to try all."
+            "With --gradient, nothing is skipped."
         ]
     if why.link_classes and not why.upgrades:
         return ["No transfer is on the critical path, so more bandwidth saves nothing."]

@@ -13,9 +13,9 @@ from jaxsim.training.memory import usable_bytes
 from jaxsim.training.prediction import Prediction
 from jaxsim.training.timing import times_of
 
-SLOWEST = 2.0  # times the fastest: how far the frontier is followed
+_SLOWEST = 1.5  # times the fastest: how far the frontier is followed
 TOLERANCE = 0.01  # of time and of memory: what a layout must gain to be worth simulating
-_MOST_SIMULATED = 240
+_MOST_SIMULATED = 80
 _BATCH = 4
 
 
@@ -23,34 +23,30 @@ class Frontier(NamedTuple):
     layouts: list[Prediction]  # all that were simulated, the fastest first
     memory: np.ndarray
     on_it: np.ndarray
-    complete: bool  # to within TOLERANCE, and up to SLOWEST
+    reach: float  # the step time up to which no layout is missing, to within TOLERANCE
 
 
-def _leaner_layouts(result: Search, pins: dict[str, Any]) -> tuple[list[Prediction], bool]:
+def _leaner_layouts(result: Search, pins: dict[str, Any]) -> tuple[list[Prediction], float]:
     job, profile = result.best[0].job, result.best[0].profile
     space = enumerate_space(job.model, job.cluster, job.gpus, job.global_batch, job.seq_len, pins)
     peak = peak_memories(space)
     if len(peak) != result.candidates:  # it was searched with other pins
-        return [], False
+        return [], 0.0
     queue = np.flatnonzero(peak <= usable_bytes(job.cluster.gpu))
     bound = np.zeros(len(peak))
     bound[queue] = bounds(space, queue, profile)
     queue = queue[np.argsort(bound[queue], kind="stable")]
-    queue, found, newest = (
-        queue[bound[queue] <= SLOWEST * result.best[0].step_time],
-        [],
-        result.best,
-    )
+    slowest, found, newest = _SLOWEST * result.best[0].step_time, [], result.best
     while True:
         for each in newest:
             sooner = bound[queue] * (1 + TOLERANCE) < each.step_time
             queue = queue[sooner | (peak[queue] * (1 + TOLERANCE) < each.peak_memory)]
-        if not len(queue) or len(found) >= _MOST_SIMULATED:
-            return found, not len(queue)
-        # The frontier of the bounds, sampled along its length, rules the most others out.
+        reach = float(bound[queue[0]]) if len(queue) else np.inf
+        if reach > slowest or len(found) >= _MOST_SIMULATED:
+            return found, reach
+        # Those on the frontier of the bounds rule the most others out.
         leanest = np.minimum.accumulate(peak[queue])
-        steps = np.flatnonzero(np.diff(leanest, prepend=np.inf) < 0)
-        chosen = steps[np.unique(np.linspace(0, len(steps) - 1, _BATCH).astype(int))]
+        chosen = np.flatnonzero(np.diff(leanest, prepend=np.inf) < 0)[:_BATCH]
         jobs, queue = [space.job(n) for n in queue[chosen].tolist()], np.delete(queue, chosen)
         timed = zip(jobs, times_of(jobs, profile), strict=True)
         newest = [Prediction(each, seconds, profile) for each, seconds in timed]
@@ -59,11 +55,13 @@ def _leaner_layouts(result: Search, pins: dict[str, Any]) -> tuple[list[Predicti
 
 def frontier(result: Search, pins: dict[str, Any]) -> Frontier:
     """`pins` are those of the search, which found at least one layout."""
-    leaner, complete = _leaner_layouts(result, pins)
+    leaner, reach = _leaner_layouts(result, pins)
     known = {found.layout for found in result.best}
     others = [found for found in leaner if found.layout not in known]
     layouts = [*result.best, *sorted(others, key=lambda found: found.step_time)]
     memory, seconds = np.array([(found.peak_memory, found.step_time) for found in layouts]).T
     order, on_it = np.lexsort((memory, seconds)), np.zeros(len(layouts), bool)
     on_it[order] = np.diff(np.minimum.accumulate(memory[order]), prepend=np.inf) < 0
-    return Frontier(layouts, memory, on_it, complete)
+    if reach:  # beyond it, a layout that was not simulated may well be better
+        on_it &= seconds <= max(reach, seconds[0])
+    return Frontier(layouts, memory, on_it, reach)

@@ -1,5 +1,6 @@
 """A Gantt chart: a row for each rank, with its compute above and the traffic beside it below."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,10 @@ from jaxsim.analysis.explanation import Explanation
 from jaxsim.analysis.link_load import rate_changes
 from jaxsim.analysis.study import CATEGORIES, Slices
 from jaxsim.arrays import distinct
-from jaxsim.report.figures import MOST_MARKS
 from jaxsim.report.style import COLOURS, blank, legend, plain, time_unit
 
 MOST_RANKS = 32
+_MOST_BARS = 125  # as vectors, for each rank allowed; more are drawn as pixels
 _PIXELS = 1000  # across
 _LINES = 10  # of pixels in a row
 _BANDS = np.array([[1, 7], [7, 9], [1, 9]])  # the lines of compute, of traffic, and of either alone
@@ -84,13 +85,13 @@ def _pixels(axes: Axes, bars: Bars, until: float, rows: int) -> None:
     axes.imshow(image.clip(0, 1), extent=(0, until, rows, 0), aspect="auto", interpolation="none")
 
 
-def _chart(bars: Bars, names: list[str], until: float) -> Figure:
+def _chart(bars: Bars, names: list[str], until: float, most_bars: int) -> Figure:
     unit, scale = time_unit(until)
     bars = bars.only(bars.begin < until)
     bars = bars._replace(begin=bars.begin * scale, end=np.minimum(bars.end, until) * scale)
     figure = blank(0.95 + min(0.3 * len(names), 1.5 + 0.16 * len(names)))
     axes = plain(figure.add_subplot(xlabel=f"time ({unit})"))
-    if len(bars.row) > MOST_MARKS:
+    if len(bars.row) > most_bars:
         _pixels(axes, bars, until * scale, len(names))
     else:
         _rectangles(axes, bars, until * scale)
@@ -102,15 +103,15 @@ def _chart(bars: Bars, names: list[str], until: float) -> Figure:
     return figure
 
 
-def gantt_charts(why: Explanation, slices: Slices) -> tuple[Figure, Figure | None]:
+def gantt_charts(why: Explanation, slices: Slices, most_ranks: int) -> tuple[Figure, Figure | None]:
     """The whole run, and a close-up of its start if single tasks are too small to see."""
     ranks, until = distinct(slices.rank), float(why.study.times.finish.max())
-    ranks = ranks[np.linspace(0, len(ranks) - 1, min(len(ranks), MOST_RANKS)).round().astype(int)]
+    ranks = ranks[np.linspace(0, len(ranks) - 1, min(len(ranks), most_ranks)).round().astype(int)]
     bars, names = (
         _bars(why, slices, ranks),
         ["critical path", *(slices.rank_names[n] for n in ranks)],
     )
     ends = np.sort(bars.end[bars.row > 0])
     opening = ends[min(len(ends) - 1, _BARS_IN_A_CLOSE_UP * len(ranks))] if len(ends) else until
-    close_up = _chart(bars, names, float(opening)) if opening < until / 4 else None
-    return _chart(bars, names, until), close_up
+    chart = functools.partial(_chart, bars, names, most_bars=_MOST_BARS * most_ranks)
+    return chart(until), chart(float(opening)) if opening < until / 4 else None

@@ -8,6 +8,7 @@ from jaxsim.analysis.critical_path import PARTS
 from jaxsim.analysis.explanation import Explanation
 from jaxsim.analysis.link_load import link_load
 from jaxsim.analysis.links import used_classes
+from jaxsim.analysis.study import Slices
 from jaxsim.analysis.sweep import bandwidth_sweep
 from jaxsim.arrays import distinct
 from jaxsim.report import charts, explanation, prediction
@@ -22,26 +23,28 @@ from jaxsim.units import format_time
 
 _LONGEST_TASKS = 8
 _LOAD_INTERVALS = 500
+_ROWS_IN_A_FILE = 48  # of Gantt charts, which take most of its size
 
 
-def _schedule(why: Explanation, caption: str) -> list[Section]:
-    slices = why.study.slices()
-    whole, close_up = gantt_charts(why, slices)
+def _schedule(why: Explanation, slices: Slices, caption: str, cases: int = 1) -> list[Section]:
+    most = min(MOST_RANKS, max(2, _ROWS_IN_A_FILE // cases))
+    whole, close_up = gantt_charts(why, slices, most)
     ranks = len(distinct(slices.rank))
-    some = [f"{MOST_RANKS} of the {ranks:,} rows are drawn, evenly spaced."] * (ranks > MOST_RANKS)
+    some = [f"{most} of the {ranks:,} rows are drawn, evenly spaced."] * (ranks > most)
     return [
         Section("gantt", "Schedule", " ".join([caption, *some, *slices.notes]), whole),
         *[Section("gantt_start", "Its start, close up", "", close_up)] * (close_up is not None),
     ]
 
 
-def _critical_path(why: Explanation) -> Section:
+def _critical_path(why: Explanation, slices: Slices) -> Section:
     study, tasks = why.study, why.critical_path.tasks
     parts = study.times.parts(tasks)
     longest = np.argsort(-parts.sum(axis=1), kind="stable")[:_LONGEST_TASKS]
     rows = [
         (
             shortened(study.task_name(int(tasks[index])), 60),
+            slices.rank_names[slices.rank[np.argmax(slices.task == tasks[index])]],
             *(format_time(seconds) for seconds in (study.times.start[tasks[index]], *parts[index])),
         )
         for index in longest
@@ -52,7 +55,7 @@ def _critical_path(why: Explanation) -> Section:
         f"The chain of {counted(len(tasks), 'task')} that ends last. Contention is the time that "
         "its transfers lose by sharing links with others.",
         charts.breakdown(why.critical_path.parts, format_time),
-        [Grid(("Its longest tasks", "start", *PARTS), rows, "<>>>>>")],
+        [Grid(("Its longest tasks", "on", "start", *PARTS), rows, "<<>>>>>")],
     )
 
 
@@ -76,7 +79,7 @@ def _bandwidth(why: Explanation, what: str) -> Section:
     words = [
         "Each point is a simulation of its own."
         if sweep
-        else "The sweep of bandwidths is left out, because it would take long to simulate.",
+        else "The curve is left out, because it would take long to simulate.",
         *["The curves are of the sample with the median makespan."]
         * bool(sweep and why.study.noisy),
         *explanation.upgrade_remarks(why),
@@ -94,8 +97,11 @@ def _network(why: Explanation, what: str) -> list[Section]:
     return [_links(why), _bandwidth(why, what)] if why.link_classes else []
 
 
-def run_page(why: Explanation, simulation: Simulation, notes: Sequence[str] = ()) -> Page:
-    path, workload = why.critical_path, simulation.workload
+def run_page(
+    why: Explanation, simulation: Simulation, notes: Sequence[str] = (), cases: int = 1
+) -> Page:
+    """One of `cases` pages, which share a file."""
+    path, workload, slices = why.critical_path, simulation.workload, why.study.slices()
     caption = "Each rank's compute, with what it sends beneath."
     return Page(
         f"{shortened(workload.name)} on {shortened(simulation.network.name)}",
@@ -106,7 +112,11 @@ def run_page(why: Explanation, simulation: Simulation, notes: Sequence[str] = ()
             "Lost to contention": format_time(path.contention),
             "Busiest link": f"{why.utilisation.max(initial=0):.1%}",
         },
-        [*_schedule(why, caption), _critical_path(why), *_network(why, "makespan")]
+        [
+            *_schedule(why, slices, caption, cases),
+            _critical_path(why, slices),
+            *_network(why, "makespan"),
+        ]
         if why.makespan
         else [],
         notes,
@@ -125,10 +135,12 @@ def memory_section(found: Prediction) -> Section:
 
 def step_page(why: Explanation, found: Prediction, notes: Sequence[str] = ()) -> Page:
     caption = "Each stage's compute and exposed collectives, with the traffic beside them beneath."
+    job, slices = found.job, why.study.slices()
     time = charts.breakdown(prediction.time_parts(found), format_time)
     return Page(
-        f"A step of {shortened(found.job.model.name)} on {counted(found.job.gpus, 'GPU')}",
-        f"{prediction.job_line(found.job)}; {prediction.layout_line(found.job)}",
+        f"A step of {shortened(job.model.name)} on {counted(job.gpus, 'GPU')} of {job.cluster.name}",
+        f"{job.global_batch:,} x {job.seq_len:,} tokens, {job.layout.dtype}; "
+        + prediction.layout_line(job),
         {
             "Step time": format_time(found.step_time),
             "MFU": f"{found.mfu:.1%}",
@@ -136,10 +148,10 @@ def step_page(why: Explanation, found: Prediction, notes: Sequence[str] = ()) ->
             "Memory per GPU": f"{found.peak_memory_gib:.1f} GiB" + ", too much" * (not found.fits),
         },
         [
-            *_schedule(why, caption),
+            *_schedule(why, slices, caption),
             Section("time", "Where the time goes", "", time),
             memory_section(found),
-            _critical_path(why),
+            _critical_path(why, slices),
             *_network(why, "step time"),
         ],
         [*notes, *found.warnings],

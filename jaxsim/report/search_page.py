@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsim.report import charts, prediction
 from jaxsim.report import search as summary
-from jaxsim.report.frontier import SLOWEST, TOLERANCE, Frontier, frontier
+from jaxsim.report.frontier import TOLERANCE, Frontier, frontier
 from jaxsim.report.page import MOST_ROWS, Page, Section
 from jaxsim.report.run_page import memory_section
 from jaxsim.report.text import Grid
@@ -35,10 +35,11 @@ def _frontier_sections(result: Search, pins: dict[str, Any], most_rows: int) -> 
         len(result.best),
         (best.peak_memory + best.spare_memory) / GIB,
     )
+    until = f" It is traced up to {format_time(found.reach)}." if found.reach < np.inf else ""
     reach = (
-        f"It holds to {TOLERANCE:.0%} for all that fit, up to {SLOWEST:g} times the best step time."
-        if found.complete
-        else f"It is that of the {len(found.layouts):,} layouts drawn; others may lie beyond it."
+        f"That holds to {TOLERANCE:.0%} among all that fit.{until}"
+        if found.reach
+        else "That holds among those drawn: give the search's pins to look for others."
     )
     return [
         Section(

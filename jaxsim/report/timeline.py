@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from jaxsim.analysis.explanation import Explanation
 from jaxsim.analysis.link_load import link_load
-from jaxsim.analysis.links import link_sets
+from jaxsim.analysis.links import alike, link_sets
 from jaxsim.analysis.study import CATEGORIES, Slices, Study
 from jaxsim.arrays import classes
 from jaxsim.formats.output import written_whole
@@ -97,7 +97,10 @@ def _counters(why: Explanation) -> tuple[list[Event], list[str]]:
     if not len(used):
         return [], []
     sets = link_sets(network, why.utilisation)
-    busiest = used[np.argsort(-why.utilisation[used].round(9), kind="stable")[:_MOST_LINKS]]
+    group = alike(network, why.utilisation)[used]
+    # One of each set of links that are alike comes before the second of any.
+    repeated = ~np.isin(np.arange(len(used)), classes(group)[0])
+    busiest = used[np.lexsort((group, repeated))[:_MOST_LINKS]]
     sets |= {f"link {link}: {network.link_name(link)}": np.array([link]) for link in busiest}
     load = link_load(why.study, list(sets.values()), _MOST_INTERVALS)
     at, events = _nanoseconds(load.edges) / 1e3, _named("process", "link load", 1, pid=_NETWORK)
@@ -108,7 +111,7 @@ def _counters(why: Explanation) -> tuple[list[Event], list[str]]:
             {"ph": "C", "name": name, "pid": _NETWORK, "ts": ts, "args": {"%": value}}
             for ts, value in zip(at[changes].tolist(), percent[changes].tolist(), strict=True)
         ]
-    notes = [f"Of {len(used):,} links in use, the busiest {_MOST_LINKS} have a counter."]
+    notes = [f"Of {len(used):,} links in use, {_MOST_LINKS} have a counter."]
     means = ["Link load counts each transfer at its mean rate."]
     return events, notes * (len(used) > _MOST_LINKS) + means * (not load.exact)
 

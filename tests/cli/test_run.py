@@ -18,6 +18,9 @@ def test_json_and_tasks(command, write, tmp_path):
     assert summary["makespan_s"] == pytest.approx(0.080002, rel=1e-12)
     assert [summary[key] for key in ("tasks", "transfers", "hosts", "bytes")] == [1, 1, 2, 10**9]
     assert summary["free_network_makespan_s"] == 0
+    parts = {"compute": 0, "latency": 2e-6, "transfer": 0.08, "contention": 0}
+    assert summary["critical_path_s"] == pytest.approx(parts)
+    assert summary["upgrades"][0]["saved_s"] == pytest.approx(0.08 - 0.08 / 1.1)
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert list(row)[:3] == ["id", "start_s", "finish_s"]
     assert float(row["finish_s"]) == summary["makespan_s"]
@@ -74,6 +77,9 @@ def test_only_a_makespan_that_needs_lock_step_gets_a_warning(command, shared):
         ([*EXAMPLE, "--seed", "-1"], "seed"),
         ([*EXAMPLE, "--link-class", "0-1=nic"], "no cable"),
         (["run", "absent.txt", *EXAMPLE[2:], "--tasks", "no/out.csv"], "folder does not exist"),
+        (["run", "absent.txt", *EXAMPLE[2:], "--report", "no/out.html"], "folder does not exist"),
+        ([*EXAMPLE, "--report", "out", "--timeline", "./out"], "two outputs have one name"),
+        ([*EXAMPLE, *EXAMPLE[2:], "--timeline", "out.json"], "times of one run"),
     ],
 )
 def test_bad_input_gets_one_message_and_status_2(command, arguments, message):
@@ -83,9 +89,10 @@ def test_bad_input_gets_one_message_and_status_2(command, arguments, message):
     assert done.err.splitlines()[1].startswith("  Fix: ")
 
 
-def test_an_output_never_overwrites_an_input(command, write):
+@pytest.mark.parametrize("flag", ["--tasks", "--timeline", "--report"])
+def test_an_output_never_overwrites_an_input(command, write, flag):
     path = write(SEND)
-    assert command("run", path, *EXAMPLE[2:], "--tasks", path.name).status == 2
+    assert command("run", path, *EXAMPLE[2:], flag, path.name).status == 2
     assert path.read_text() == SEND
 
 
@@ -105,5 +112,7 @@ def test_a_second_run_of_the_same_shape_compiles_nothing(tmp_path):
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
     del environment["JAX_COMPILATION_CACHE_DIR"]
     python("-m", "jaxsim", *EXAMPLE, **environment)
-    log = python("-m", "jaxsim", *EXAMPLE[:3], "star:25Gbps,3us", **environment).stderr
+    arguments = "-X", "importtime", "-m", "jaxsim", *EXAMPLE[:3], "star:25Gbps,3us"
+    log = python(*arguments, **environment).stderr
+    assert not {"matplotlib", "jinja2"} & set(log.split())
     assert log.count("cache hit") == log.count("Finished XLA compilation") == 1

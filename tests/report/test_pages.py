@@ -1,0 +1,166 @@
+"""The reports, opened in a real browser."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxsim
+from jaxsim.analysis import link_load, run_study
+from jaxsim.arrays import Ragged
+from jaxsim.fitting.result import Fit, Parameter
+from jaxsim.report.api import figures, write_report
+from jaxsim.report.frontier import TOLERANCE, frontier
+from jaxsim.workload.graph import Patterns, Workload
+
+HOSTILE = [
+    "<script>window.hacked=1</script>",
+    '"><img src=x onerror="window.hacked=1">',
+    "=1+1",
+    r"$\broken{{7*7}}$ 流",
+]
+JOB = {"gpus": 4, "global_batch": 8, "seq_len": 1024}
+FLAGS = ["--model=gpt2", "--cluster=dgx-a100", "--gpus=4", "--global-batch=8", "--seq-len=1024"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))
+    if not (program := next(filter(None, found), None)):
+        pytest.skip("no Chromium is on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a file, and fails on a script error, a blocked resource or a request for anything else."""
+    page, problems, opened = browser.new_page(offline=True), [], []
+    page.on("pageerror", problems.append)
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda r: r.url.startswith(("data:", *opened)) or problems.append(r.url))
+
+    def show(path):
+        opened.append(path.as_uri())
+        page.goto(path.as_uri())
+        assert page.evaluate("window.hacked") is None
+        assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+        assert page.evaluate("document.body.scrollWidth <= innerWidth")
+        return page
+
+    yield show
+    page.close()
+    assert problems == []
+
+
+def drawn(page):
+    return page.locator("section:has(svg)").evaluate_all("all => all.map(each => each.className)")
+
+
+def column(page, index, section):
+    return page.locator(f".{section} td:nth-child({index})").all_inner_texts()
+
+
+def test_hostile_names_stay_text(command, write, show, tmp_path):
+    rows = [
+        f"{task}, 3, src={task}, dst={task + 1}, size={4 - task}e9, lat=0.1, "
+        f"depend_flow={[task - 1] * (task > 0)} note=<<{name} .>>\n"
+        for task, name in enumerate(HOSTILE)
+    ]
+    flows = write("".join(rows), "<b>&.txt")
+    assert command("run", flows.name, "--network=dumbbell:8Gbps", "--report=r.html").status == 0
+    page = show(tmp_path / "r.html")
+    assert column(page, 1, "critical_path") == [f"{name} ." for name in HOSTILE]
+    assert page.locator("h1").inner_text() == page.title() == "<b>&.txt on dumbbell:8Gbps"
+    assert drawn(page) == ["gantt", "critical_path", "link_load", "bandwidth"]
+
+
+def test_a_steps_report(command, show, tmp_path):
+    printed = command("predict", *FLAGS, "--pp=2", "--report=r.html").out
+    page = show(tmp_path / "r.html")
+    assert drawn(page) == ["gantt", "time", "memory", "critical_path", "link_load", "bandwidth"]
+    assert page.locator("dd").first.inner_text() in printed.splitlines()[0]
+    assert {"stage 1", "backward"} <= set(page.locator(".gantt text").all_text_contents())
+
+
+def test_a_searchs_table_sorts_by_number(command, show, tmp_path):
+    assert command("search", *FLAGS, "--pp=1", "--tp=1", "--top=40", "--report=r.html").status == 0
+    page = show(tmp_path / "r.html")
+    assert drawn(page) == ["time_against_memory"]
+    # As texts, these would sort in another order.
+    page.locator(".layouts td:nth-child(2)").evaluate_all(
+        "cells => cells.forEach((cell, row) => cell.textContent = `${(row * 37) % 101}.5%`)"
+    )
+    before = [float(cell.rstrip("%")) for cell in column(page, 2, "layouts")]
+    assert len(before) >= 40
+    for descending in False, True:
+        page.get_by_role("button", name="MFU").click()
+        after = [float(cell.rstrip("%")) for cell in column(page, 2, "layouts")]
+        assert after == sorted(before, reverse=descending)
+
+
+def test_no_layout_beats_the_frontier():
+    pins = {"pp": 1, "tp": 1}
+    everything = jaxsim.search("gpt2", "dgx-a100", **JOB, **pins, top=1000).best
+    found = frontier(jaxsim.search("gpt2", "dgx-a100", **JOB, **pins, top=1), pins)
+    assert found.on_it.sum() > 1
+    assert len(found.layouts) < len(everything)
+    for other in (each for each in everything if each.step_time < found.reach):
+        assert any(
+            each.step_time <= other.step_time * (1 + TOLERANCE)
+            and each.peak_memory <= other.peak_memory * (1 + TOLERANCE)
+            for each in found.layouts
+        )
+
+
+def test_a_fit_of_many_rows(show, tmp_path):
+    measured = np.geomspace(1e-3, 1, 5000)
+    predicted = measured * np.r_[2, 1.9, 1.8, 1.7, np.linspace(0.9, 1.1, len(measured) - 4)]
+    labels = [*HOSTILE, *["row " * 500] * (len(measured) - 4)]
+    parameters, times = {"nic_efficiency": Parameter(0.9, 0.8, 0.01, True)}, [predicted] * 3
+    fit = Fit(jaxsim.Profile(), parameters, [], labels, measured, *times, (0, 0), HOSTILE)
+    write_report(fit, tmp_path / "r.html")
+    page = show(tmp_path / "r.html")
+    assert drawn(page) == ["predicted_against_measured"]
+    assert column(page, 1, "measurements")[:4] == page.locator("li").all_inner_texts() == HOSTILE
+    assert (tmp_path / "r.html").stat().st_size < 1e6
+
+
+def test_a_large_run_is_drawn_in_bounded_space(show, tmp_path, monkeypatch):
+    # These limits send a smaller run the way that a million tasks go.
+    monkeypatch.setattr(run_study, "_MOST_TASKS_TO_UNFOLD", 1000)
+    monkeypatch.setattr(link_load, "_MOST_HOPS", 1000)
+    # Each of 40 hosts in a ring computes, sends to the next, and waits for the one before.
+    hosts, task = 40, np.arange(20_000)
+    host, sends, rng = task % hosts, task // hosts % 2 == 1, np.random.default_rng(0)
+    before = task - hosts + np.where(sends, 0, (host - 1) % hosts - host)
+    later, ring = task[hosts:], np.arange(hosts)
+    workload = Workload(
+        ids=task,
+        names=("x" * 1000,) * len(task),
+        delay=rng.uniform(1e-3, 2e-3, len(task)) * ~sends,
+        size=rng.uniform(1e6, 2e6, len(task)) * sends,
+        host=host,
+        pattern=np.where(sends, host, -1),
+        deps=Ragged.from_pairs(np.r_[later, later], np.r_[later - hosts, before[later]], len(task)),
+        patterns=Patterns.of_pairs(ring, np.roll(ring, -1)),
+        host_ids=ring,
+    )
+    write_report(jaxsim.prepare(workload, jaxsim.star(hosts, 1e9)), tmp_path / "r.html")
+    page = show(tmp_path / "r.html")
+    assert drawn(page) == ["gantt", "gantt_start", "critical_path", "link_load"]
+    assert page.locator(".gantt image").count() == 1
+    assert "32 of the 40 rows" in page.locator(".gantt p").inner_text()
+    assert "mean rate" in page.locator(".link_load p").inner_text()
+    assert "--gradient" in page.locator(".bandwidth p").inner_text()
+    assert (tmp_path / "r.html").stat().st_size < 2e6
+
+
+@pytest.mark.parametrize(("seconds", "names"), [(0, []), (1, ["gantt", "critical_path"])])
+def test_figures_of_a_run_without_traffic(seconds, names):
+    builder = jaxsim.WorkloadBuilder()
+    builder.compute(1, seconds)
+    found = figures(jaxsim.prepare(builder.build(), jaxsim.star(2, 1e9)))
+    assert list(found) == names
+    assert all(figure._repr_svg_().startswith("<svg") for figure in found.values())
