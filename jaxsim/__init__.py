@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxsim.simulation.result import Result
     from jaxsim.simulation.simulation import Simulation, prepare, run_batch
     from jaxsim.specs.hardware import Cluster, Gpu
+    from jaxsim.specs.imperfections import Imperfections
     from jaxsim.specs.layout import Layout
     from jaxsim.specs.model import Model
     from jaxsim.training.api import predict, step_time
@@ -29,6 +30,7 @@ __all__ = [
     "Cluster",
     "Fit",
     "Gpu",
+    "Imperfections",
     "JaxsimError",
     "Layout",
     "Model",
@@ -75,6 +77,7 @@ _HOMES = {
     "searching.search": ("Search", "search"),
     "simulation.profiles": ("Profile", "read_profile"),
     "specs.hardware": ("Cluster", "Gpu"),
+    "specs.imperfections": ("Imperfections",),
     "specs.layout": ("Layout",),
     "specs.model": ("Model",),
     "training.api": ("predict", "step_time"),

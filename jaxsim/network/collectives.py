@@ -134,7 +134,8 @@ def phases(
     if kind == "all_to_all":  # the piece for the member k places on crosses k edges
         return [_phase(count - 1, member, (member + 1) % count, (count - 1) / 2)]
     if algorithm == "ring":
-        steps = passes * (group.domains + group.widest - 2)
+        # An all-reduce that latency would bind goes domain by domain; NCCL has no such way for the others.
+        steps = 2 * (group.domains + group.widest - 2) if kind == "all_reduce" else count - 1
         return [group.rings(steps, passes * (1 - 1 / count))]
     if algorithm == "in-switch":  # the buffer goes up each link once and comes down once
         return [group.rings(1, float(count > 1))]

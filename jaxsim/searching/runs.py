@@ -8,7 +8,8 @@ import numpy as np
 from jaxsim.errors import JaxsimError
 from jaxsim.formats.run_table import Described, Given, describe
 from jaxsim.formats.tables import Row, Table
-from jaxsim.searching.search import Progress, fastest, peak_memories
+from jaxsim.searching.ranking import Progress
+from jaxsim.searching.search import fastest, peak_memories
 from jaxsim.searching.space import enumerate_space
 from jaxsim.specs.job import Job, check_sizes
 from jaxsim.specs.layout import Layout
@@ -39,7 +40,7 @@ def _job(described: Described, profile: Profile | None) -> tuple[Job, list[str]]
     feasible = np.flatnonzero(usual & (peak <= usable_bytes(cluster.gpu)))
     if len(feasible):
         job, why = (
-            fastest(space, feasible, profile or Profile.default(cluster.gpu), 1)[0][0][1],
+            fastest(space, feasible, profile or Profile.default(cluster.gpu)),
             "the fastest that fits",
         )
     else:

@@ -1,13 +1,19 @@
 """The fastest layouts that fit: enumerate, drop, bound, and simulate in the order of the bound."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsim.arrays import classes, mix, offsets
+from jaxsim.searching.hosts import shared_out
+from jaxsim.searching.ranking import Progress, Ranking
 from jaxsim.searching.space import Space, enumerate_space
+from jaxsim.simulation.devices import batch_width
+from jaxsim.specs.imperfections import Imperfections
 from jaxsim.specs.job import Job, check_sizes
 from jaxsim.specs.layout import SCHEDULES
 from jaxsim.specs.profile import Profile
@@ -15,17 +21,17 @@ from jaxsim.training.api import ClusterLike, ModelLike, ProfileLike, resolve
 from jaxsim.training.bound import lower_bound
 from jaxsim.training.columns import Columns
 from jaxsim.training.costs import step_costs, wires
+from jaxsim.training.imperfect import sampled_times
 from jaxsim.training.memory import memory, usable_bytes
 from jaxsim.training.prediction import Prediction
-from jaxsim.training.runner import batch_width
 from jaxsim.training.step import portions
 from jaxsim.training.timing import alone_of, times_of
 from jaxsim.training.traffic import Alone
 from jaxsim.units import count
 
-Progress = Callable[[int, int], None]
-_ROUNDING = 1e-9
-_BATCH = 16  # layouts simulated between two looks at the bound
+_BATCH = 16  # layouts that a host simulates between two looks at the bound
+_FIRST_SAMPLES = 3  # that a layout gets on a noisy cluster, until it is a finalist
+_FINALISTS = 2  # for each layout that is wanted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Search:
     feasible: int  # those that fit in memory
     simulated: int
     closest: Prediction | None = None  # if nothing fits, what needs the least memory
+    interrupted: bool = False  # if so, `best` holds only the best so far
 
 
 def _by_pipeline(
@@ -77,30 +84,63 @@ def bounds(space: Space, candidates: np.ndarray, profile: Profile) -> np.ndarray
     return bound[candidates]
 
 
-def fastest(
+def _times(
+    space: Space, profile: Profile, flaws: Imperfections | None, candidates: Sequence[int]
+) -> list[float]:
+    jobs = [space.job(candidate) for candidate in candidates]
+    if not flaws:
+        return times_of(jobs, profile)
+    return np.median(sampled_times(jobs, profile, flaws), axis=1).tolist()
+
+
+def fastest(space: Space, feasible: np.ndarray, profile: Profile) -> Job:
+    """The fastest of the feasible candidates on a perfect cluster, found by this host alone."""
+    ranking = Ranking(functools.partial(_times, space, profile, None), 1, _BATCH)
+    ranking.by_bound(feasible, bounds(space, feasible, profile))
+    return space.job(ranking.best[0][1])
+
+
+def _rank(
     space: Space,
     feasible: np.ndarray,
     profile: Profile,
+    flaws: Imperfections | None,
     top: int,
-    exhaustive: bool = False,
-    progress: Progress | None = None,
-) -> tuple[list[tuple[float, Job]], int]:
-    """The `top` fastest of the feasible candidates, and how many had to be simulated."""
-    bound = bounds(space, feasible, profile)
-    order = np.argsort(bound, kind="stable")
-    queue, bound = feasible[order], bound[order]
-    best, done, open_until = list[tuple[float, int]](), 0, len(queue)
-    while done < open_until:
-        batch = queue[done : min(done + max(_BATCH, batch_width()), open_until)].tolist()
-        times = times_of([space.job(candidate) for candidate in batch], profile)
-        best, done = sorted([*best, *zip(times, batch, strict=True)])[:top], done + len(batch)
-        if len(best) == top and not exhaustive:
-            open_until = max(
-                done, int(np.searchsorted(bound, best[-1][0] * (1 + _ROUNDING), "right"))
-            )
-        if progress:
-            progress(done + len(queue) - open_until, len(queue))
-    return [(seconds, space.job(candidate)) for seconds, candidate in best], done
+    exhaustive: bool,
+    progress: Progress | None,
+) -> tuple[list[Prediction], int, bool]:
+    """The best, how many were simulated, and whether that was interrupted."""
+    bound, first = bounds(space, feasible, profile), flaws
+    if flaws and flaws.random and flaws.samples > _FIRST_SAMPLES and not exhaustive:
+        first = dataclasses.replace(flaws, samples=_FIRST_SAMPLES)
+    with shared_out() as everywhere:
+        ranking = Ranking(
+            functools.partial(everywhere, functools.partial(_times, space, profile, first)),
+            top if first is flaws else _FINALISTS * top,
+            max(_BATCH, batch_width()) * jax.process_count(),
+            exhaustive,
+            progress,
+        )
+        try:
+            if not flaws:
+                ranking.by_bound(feasible, bound)
+            else:
+                family = mix(space.placement, *map(space.setting, ("zero_stage", "schedule")))
+                ranking.by_estimate(feasible, bound, classes(family[feasible])[1])
+            if flaws and flaws.random:
+                finalists = [space.job(candidate) for _, candidate in ranking.best]
+                best = [Prediction.of(job, profile, flaws) for job in finalists]
+                return sorted(best, key=lambda each: each.step_time)[:top], ranking.simulated, False
+            interrupted = False
+        except KeyboardInterrupt:
+            if not ranking.best:
+                raise
+            interrupted = True
+    best = [
+        Prediction(space.job(candidate), seconds, profile, first or None)
+        for seconds, candidate in ranking.best[:top]
+    ]
+    return best, ranking.simulated, interrupted
 
 
 def search(
@@ -113,13 +153,17 @@ def search(
     top: int = 10,
     exhaustive: bool = False,
     profile: ProfileLike = None,
+    imperfections: Imperfections | None = None,
     progress: Progress | None = None,
     **pins: Any,
 ) -> Search:
     """The `top` fastest layouts that fit. `pins` fix fields of `Layout`, such as `tp=8`.
 
-    The result is that of simulating every layout, which `exhaustive` really does. `progress` is
-    called with how many of the feasible layouts are settled, and how many there are.
+    The result is that of simulating every layout, which `exhaustive` really does. With
+    `imperfections` an estimate takes the place of the bound, so only `exhaustive` is certain.
+    `progress` is called with how many of the feasible layouts are settled, and how many there are.
+    A keyboard interrupt ends the search with its best so far. Under `jax.distributed`, every
+    process must make the same call.
     """
     model, cluster, profile = resolve(model, cluster, profile)
     top = count(top, "top")
@@ -128,11 +172,8 @@ def search(
     feasible = np.flatnonzero(peak <= usable_bytes(cluster.gpu))
     if not len(feasible):
         job = space.job(int(peak.argmin()))
-        return Search([], len(peak), 0, 0, Prediction(job, times_of([job], profile)[0], profile))
-    best, simulated = fastest(space, feasible, profile, top, exhaustive, progress)
-    return Search(
-        [Prediction(job, seconds, profile) for seconds, job in best],
-        len(peak),
-        len(feasible),
-        simulated,
+        return Search([], len(peak), 0, 0, Prediction.of(job, profile))
+    best, simulated, interrupted = _rank(
+        space, feasible, profile, imperfections, top, exhaustive, progress
     )
+    return Search(best, len(peak), len(feasible), simulated, interrupted=interrupted)

@@ -11,9 +11,8 @@ from jaxsim.arrays import classes, hash_rows, mix, rounded_bits, spans
 from jaxsim.errors import JaxsimError, one_of
 from jaxsim.network.routing import Router
 from jaxsim.network.topology import Network
+from jaxsim.specs.imperfections import ROUTINGS
 from jaxsim.workload.graph import NO_TRAFFIC, Workload
-
-ROUTINGS = ("equal-split", "ecmp")
 
 
 class Routes(NamedTuple):

@@ -16,7 +16,8 @@ from jaxsim.errors import JaxsimError
 from jaxsim.formats.host_maps import read_placement
 from jaxsim.formats.text import FilePath
 from jaxsim.network.topology import Network
-from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_samples, check_seed, noise
+from jaxsim.simulation.devices import Batched
+from jaxsim.simulation.jitter import noise
 from jaxsim.simulation.latencies import Latencies, task_latencies
 from jaxsim.simulation.overrides import checked, is_traced, require_x64, widened
 from jaxsim.simulation.packing import padded
@@ -25,12 +26,11 @@ from jaxsim.simulation.profiles import Profile, resolve_profile, scaled_costs
 from jaxsim.simulation.program import Inputs, Program, execute
 from jaxsim.simulation.result import Result, raise_if_failed
 from jaxsim.simulation.routes import Routes, find_routes, place
+from jaxsim.specs.imperfections import DEFAULT_SAMPLES, check_samples, check_seed
 from jaxsim.units import count
 from jaxsim.workload.graph import Workload
 
 T = TypeVar("T")
-
-_BATCH_CELLS = 1 << 23  # samples times tasks in one call, which bounds its memory
 
 
 def _on_device(tree: T) -> T:
@@ -122,23 +122,20 @@ class Simulation:
     def sample(
         self, jitter: float, samples: int = DEFAULT_SAMPLES, *, seed: int = 0
     ) -> Float[np.ndarray, " samples"]:
-        """The makespans of noisy copies of the run, made in one `vmap`.
+        """The makespans of noisy copies of the run, made in batches on every device.
 
         Each size and compute time is multiplied by exp(jitter * z - jitter**2 / 2), z normal.
         """
-        batches = -(-check_samples(samples) * self._sizes.entries // _BATCH_CELLS)
-        width, makespans = -(-samples // batches), []
         own = self._own_inputs(self._sizes, self.profile)
-        for first in range(0, samples, width):
-            on_size, on_delay = self._noise(jitter, seed, np.arange(first, first + width))
-            inputs = own._replace(size=own.size * on_size, delay=own.delay * on_delay)
-            with jax.enable_x64(True):
-                makespan, status = jax.device_get(
-                    _execute_samples(self._at(Detail.CONTRACTED).program, inputs)
-                )
-            raise_if_failed(status)
-            makespans.append(makespan)
-        return np.concatenate(makespans)[:samples]
+        factors = (
+            self._noise(jitter, seed, np.array([sample]))[:, 0]
+            for sample in range(check_samples(samples))
+        )
+        members = ((own.size * on_size, own.delay * on_delay) for on_size, on_delay in factors)
+        common = self._at(Detail.CONTRACTED).program, own
+        makespans, statuses = zip(*_samples.map(members, common), strict=True)
+        raise_if_failed(statuses)
+        return np.array(makespans)
 
     def link_bytes(self) -> Float[np.ndarray, " links"]:
         """The bytes that cross each link of the network."""
@@ -216,16 +213,13 @@ class Simulation:
         return self._trimmed(Result(makespan[()], start, finish, Status(int(status)), int(steps)))
 
 
-@jax.jit
-def _execute_samples(program: Program, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
-    def one(size: jax.Array, delay: jax.Array) -> tuple[jax.Array, jax.Array]:
-        result = execute(program, inputs._replace(size=size, delay=delay), np.int32(NO_STEP_LIMIT))
-        return result.makespan, result.status
-
-    return jax.vmap(one)(inputs.size, inputs.delay)
+def _sample(program: Program, inputs: Inputs, size: Any, delay: Any) -> tuple[Any, Any]:
+    result = execute(program, inputs._replace(size=size, delay=delay), np.int32(NO_STEP_LIMIT))
+    return result.makespan, result.status
 
 
-_execute_each = jax.jit(jax.vmap(execute, (0, 0, None)))
+_samples = Batched(_sample)
+_each = Batched(lambda program, inputs: execute(program, inputs, np.int32(NO_STEP_LIMIT)))
 
 
 def prepare(
@@ -255,7 +249,7 @@ def prepare(
 
 
 def run_batch(simulations: Sequence[Simulation]) -> list[Result]:
-    """Run different workloads and networks in one `vmap`, padded to one shape.
+    """Run different workloads and networks in batches on every device, padded to one shape.
 
     A member that fails raises nothing: its status says why, and its makespan is infinite.
     """
@@ -265,13 +259,8 @@ def run_batch(simulations: Sequence[Simulation]) -> list[Result]:
         sim._at(Detail.CONTRACTED if sim.profile else Detail.FOLDED).plan for sim in simulations
     ]
     sizes = jax.tree.map(lambda *sizes: max(sizes), *(plan.sizes for plan in plans))
-    members = [
+    members = (
         (plan.program(sizes), sim._own_inputs(sizes, sim.profile))
         for plan, sim in zip(plans, simulations, strict=True)
-    ]
-    with jax.enable_x64(True):
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
-        batch = jax.device_get(_execute_each(*stacked, np.int32(NO_STEP_LIMIT)))
-    return [
-        sim._concrete(Result(*fields)) for sim, *fields in zip(simulations, *batch, strict=True)
-    ]
+    )
+    return [sim._concrete(run) for sim, run in zip(simulations, _each.map(members), strict=True)]

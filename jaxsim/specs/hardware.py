@@ -8,7 +8,7 @@ from jaxsim.errors import JaxsimError, one_of
 from jaxsim.network.builders import rail
 from jaxsim.network.topology import Network
 from jaxsim.specs.fields import flag, from_table, presets, settle
-from jaxsim.units import amount, count, parse_bandwidth, parse_time, positive
+from jaxsim.units import amount, as_bandwidth, as_time, count, positive
 
 GIB = 2**30
 
@@ -34,8 +34,8 @@ class Gpu:
             bf16_tflops=positive(self.bf16_tflops, "bf16_tflops"),
             fp8_tflops=amount(self.fp8_tflops, "fp8_tflops"),
             memory_gib=positive(self.memory_gib, "memory_gib"),
-            memory_bandwidth=_rate(self.memory_bandwidth, "memory_bandwidth"),
-            nvlink_bandwidth=_rate(self.nvlink_bandwidth, "nvlink_bandwidth"),
+            memory_bandwidth=as_bandwidth(self.memory_bandwidth, "memory_bandwidth"),
+            nvlink_bandwidth=as_bandwidth(self.nvlink_bandwidth, "nvlink_bandwidth"),
             multiprocessors=count(self.multiprocessors, "multiprocessors"),
         )
 
@@ -58,14 +58,6 @@ class Gpu:
         )
 
 
-def _rate(value: Any, what: str) -> float:
-    return parse_bandwidth(value) if isinstance(value, str) else positive(value, what)
-
-
-def _time(value: Any, what: str) -> float:
-    return parse_time(value) if isinstance(value, str) else amount(value, what)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cluster:
     """Nodes of GPUs under a leaf-spine fabric, as many as a job needs; or any `topology`.
@@ -83,6 +75,7 @@ class Cluster:
     rails: bool = True  # GPU i of each node on a leaf of rail i; otherwise whole nodes on a leaf
     nodes_per_leaf: int = 32
     oversubscription: float = 1.0
+    spines: int = 0  # of a site; 0: as many as make each uplink as fast as a NIC
     latency: Any = 1e-6  # per link of the fabric
     nvlink_latency: Any = 0.5e-6
     sites: int = 1  # the nodes are split evenly among them
@@ -98,10 +91,11 @@ class Cluster:
             settle(self, **{name: count(getattr(self, name), name, most=1 << 20)})
         for name in "nic_bandwidth", "nvlink_bandwidth", "site_bandwidth":
             if getattr(self, name) is not None:
-                settle(self, **{name: _rate(getattr(self, name), name)})
+                settle(self, **{name: as_bandwidth(getattr(self, name), name)})
         for name in "latency", "nvlink_latency", "site_latency":
-            settle(self, **{name: _time(getattr(self, name), name)})
+            settle(self, **{name: as_time(getattr(self, name), name)})
         count(self.nics_per_node, "nics_per_node", 0)
+        count(self.spines, "spines", 0, 1 << 20)
         positive(self.oversubscription, "oversubscription")
         if self.sites > 1 and self.site_bandwidth is None:
             raise JaxsimError(
@@ -113,8 +107,11 @@ class Cluster:
         name = one_of(name, presets("clusters"), "cluster")
         return from_table(cls, {"name": name} | presets("clusters")[name])
 
-    def network(self, gpus: int) -> Network:
-        """A network whose first `gpus` hosts are the job's ranks, in order."""
+    def network(self, gpus: int, *, every_spine: bool = False) -> Network:
+        """A network whose first `gpus` hosts are the job's ranks, in order.
+
+        Under equal split a site's spines act as one, and are merged. ECMP and faults need `every_spine`.
+        """
         if self.topology is not None:
             if gpus > self.topology.hosts:
                 cause = (
@@ -123,6 +120,8 @@ class Cluster:
                 raise JaxsimError(cause, "use fewer GPUs, or a larger network.", self.topology.name)
             return self.topology
         nics = (self.nics_per_node or self.gpus_per_node) / self.gpus_per_node
+        below = self.nodes_per_leaf * (1 if self.rails else self.gpus_per_node * nics)
+        spines = self.spines or max(1, round(below / self.oversubscription))
         network = rail(
             gpus,
             self.nic_bandwidth * nics,
@@ -131,7 +130,7 @@ class Cluster:
             nvlink_latency=self.nvlink_latency,
             domain=self.gpus_per_node,
             domains_per_leaf=self.nodes_per_leaf,
-            spines=1,  # under equal split, many spines act as one
+            spines=spines if every_spine else 1,
             oversubscription=self.oversubscription,
             rails=self.rails,
             sites=self.sites,

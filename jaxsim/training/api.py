@@ -7,12 +7,13 @@ from jaxsim.formats.text import FilePath
 from jaxsim.simulation.profiles import resolve_profile
 from jaxsim.specs.fields import from_table
 from jaxsim.specs.hardware import Cluster
+from jaxsim.specs.imperfections import Imperfections
 from jaxsim.specs.job import Job
 from jaxsim.specs.layout import Layout
 from jaxsim.specs.model import Model
 from jaxsim.specs.profile import Profile
 from jaxsim.training.prediction import Prediction
-from jaxsim.training.timing import differentiable_time, times_of
+from jaxsim.training.timing import differentiable_time
 
 ModelLike = Model | FilePath
 ClusterLike = Cluster | FilePath
@@ -27,8 +28,17 @@ def resolve(
     return model, cluster, resolve_profile(profile) or Profile.default(cluster.gpu)
 
 
-def _layout(layout: Layout | None, settings: dict[str, Any]) -> Layout:
-    return from_table(Layout, (vars(layout) if layout else {}) | settings)
+def _job(
+    model: ModelLike,
+    cluster: ClusterLike,
+    profile: ProfileLike,
+    sizes: tuple[int, int, int],
+    layout: Layout | None,
+    settings: dict[str, Any],
+) -> tuple[Job, Profile]:
+    model, cluster, profile = resolve(model, cluster, profile)
+    layout = from_table(Layout, (vars(layout) if layout else {}) | settings)
+    return Job(model, cluster, *sizes, layout), profile
 
 
 def predict(
@@ -40,6 +50,7 @@ def predict(
     seq_len: int,
     layout: Layout | None = None,
     profile: ProfileLike = None,
+    imperfections: Imperfections | None = None,
     **settings: Any,
 ) -> Prediction:
     """Simulate one training step. `settings` are fields of `Layout`, such as `tp=8`.
@@ -47,9 +58,8 @@ def predict(
     The model and the cluster are objects, presets' names or files. An impossible layout is an
     error; one that does not fit in memory is a prediction whose `fits` is false.
     """
-    model, cluster, profile = resolve(model, cluster, profile)
-    job = Job(model, cluster, gpus, global_batch, seq_len, _layout(layout, settings))
-    return Prediction(job, times_of([job], profile)[0], profile)
+    job, profile = _job(model, cluster, profile, (gpus, global_batch, seq_len), layout, settings)
+    return Prediction.of(job, profile, imperfections)
 
 
 def step_time(
@@ -68,6 +78,5 @@ def step_time(
 
     `profile` and `bandwidth`, a scalar or one per link of `cluster.network(gpus)`, may be traced.
     """
-    model, cluster, profile = resolve(model, cluster, profile)
-    job = Job(model, cluster, gpus, global_batch, seq_len, _layout(layout, settings))
+    job, profile = _job(model, cluster, profile, (gpus, global_batch, seq_len), layout, settings)
     return differentiable_time(job, profile, bandwidth)

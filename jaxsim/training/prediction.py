@@ -3,7 +3,10 @@
 import dataclasses
 import functools
 
+import numpy as np
+
 from jaxsim.specs.hardware import GIB
+from jaxsim.specs.imperfections import Imperfections
 from jaxsim.specs.job import Job
 from jaxsim.specs.layout import Layout
 from jaxsim.specs.partition import partition
@@ -11,6 +14,8 @@ from jaxsim.specs.profile import Profile
 from jaxsim.training import memory as memories
 from jaxsim.training.breakdown import breakdown
 from jaxsim.training.columns import Columns
+from jaxsim.training.imperfect import sampled_times
+from jaxsim.training.timing import times_of
 from jaxsim.units import positive
 
 
@@ -21,10 +26,31 @@ class Prediction:
     job: Job
     step_time: float
     profile: Profile = dataclasses.field(repr=False)
+    imperfections: Imperfections | None = None
+    samples: tuple[float, ...] = dataclasses.field(default=(), repr=False)  # if any is random
+
+    @classmethod
+    def of(cls, job: Job, profile: Profile, flaws: Imperfections | None = None) -> "Prediction":
+        if not flaws:
+            return cls(job, times_of([job], profile)[0], profile)
+        (times,) = sampled_times([job], profile, flaws)
+        samples = tuple(times.tolist()) if flaws.random else ()
+        return cls(job, float(np.median(times)), profile, flaws, samples)
+
+    @functools.cached_property
+    def perfect(self) -> "Prediction":
+        """The same job without the imperfections."""
+        return Prediction.of(self.job, self.profile) if self.imperfections else self
 
     @functools.cached_property
     def breakdown(self) -> dict[str, float]:
-        """Compute, recompute, optimizer and bubble, then exposed communication by kind."""
+        """Compute, recompute, optimizer and bubble, then exposed communication by kind.
+
+        `imperfections`, if there are any, is what they add to all that.
+        """
+        if self.imperfections:
+            added = self.step_time - self.perfect.step_time
+            return self.perfect.breakdown | {"imperfections": added}
         return breakdown(self.job, self.profile, self.step_time)
 
     @functools.cached_property

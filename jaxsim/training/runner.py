@@ -1,19 +1,11 @@
 """Running steps on the engine, in batches of few shapes."""
 
-import collections
-import contextlib
-import functools
 import itertools
-import operator
-import os
-import threading
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -21,10 +13,9 @@ from jaxsim.engine.program import Costs, Graph, Status
 from jaxsim.engine.simulate import NO_STEP_LIMIT, simulate
 from jaxsim.engine.sweeps import take
 from jaxsim.engine.ties import overall_max
+from jaxsim.simulation.devices import Batched
 from jaxsim.simulation.packing import Shape
 from jaxsim.simulation.result import raise_if_failed
-
-_MOST_THREADS = 16
 
 
 class Packed(NamedTuple):
@@ -35,7 +26,7 @@ class Packed(NamedTuple):
     gap: Int[Array, " tasks"]
     window: Int[Array, "2 gaps"]
     repeats: Float[Array, ""]  # the micro-batches left out, over those in a window
-    runs: Int[Array, ""]  # 2 if some were left out; 0 for the padding of a batch
+    runs: Int[Array, ""]  # 2 if some were left out, or else 1
 
 
 class Tables(NamedTuple):
@@ -80,66 +71,18 @@ def step_time(packed: Packed, tables: Tables) -> tuple[Float[Array, ""], Int[Arr
 
 
 traced_step_time = jax.jit(step_time)
-_times = jax.jit(jax.vmap(step_time))
-_slopes = jax.jit(jax.vmap(jax.value_and_grad(step_time, argnums=1, has_aux=True)))
-
-
-@functools.cache
-def batch_width() -> int:
-    """Members of one `vmap`. A CPU takes them one by one, so there each gets a thread instead."""
-    return 1 if jax.default_backend() == "cpu" else 64
-
-
-_compiling: dict[tuple, threading.Lock] = collections.defaultdict(threading.Lock)
-_compiled: set[tuple] = set()
-
-
-def _run_batch(function: Any, shape: tuple, batch: list[tuple[Packed, Tables]]) -> list[Any]:
-    idle = batch[0][0]._replace(runs=np.int32(0)), batch[0][1]
-    stacked = jax.tree.map(
-        lambda *leaves: np.stack(leaves), *batch, *[idle] * (batch_width() - len(batch))
-    )
-    key = function, shape
-    with jax.enable_x64(True), contextlib.nullcontext() if key in _compiled else _compiling[key]:
-        result = function(*stacked)
-        _compiled.add(key)
-    result = jax.device_get(result)
-    return [jax.tree.map(operator.itemgetter(place), result) for place in range(len(batch))]
-
-
-def _in_batches(function: Any, steps: Iterable[tuple[Packed, Tables]]) -> list[Any]:
-    """Each batch starts as soon as it is full, while the steps after it are still being built."""
-    waiting, started, results = dict[tuple, dict[int, Any]](), [], dict[int, Any]()
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-
-        def start(shape: tuple) -> None:
-            batch = waiting.pop(shape)
-            started.append(
-                (list(batch), pool.submit(_run_batch, function, shape, list(batch.values())))
-            )
-            if len(started) > 2 * _MOST_THREADS:  # do not build far ahead of the engine
-                started[-2 * _MOST_THREADS][1].result()
-
-        for index, step in enumerate(steps):
-            shape = len(step[0].graph.first), len(step[0].slot)
-            waiting.setdefault(shape, {})[index] = step
-            if len(waiting[shape]) == batch_width():
-                start(shape)
-        for shape in list(waiting):
-            start(shape)
-        for members, future in started:
-            results.update(zip(members, future.result(), strict=True))
-    return [results[index] for index in range(len(results))]
+_times = Batched(step_time)
+_slopes = Batched(jax.value_and_grad(step_time, argnums=1, has_aux=True))
 
 
 def step_times(steps: Iterable[tuple[Packed, Tables]]) -> list[float]:
-    results = _in_batches(_times, steps)
+    results = _times.map(steps)
     raise_if_failed([0, *(status for _, status in results)])
     return [float(seconds) for seconds, _ in results]
 
 
 def step_slopes(steps: Iterable[tuple[Packed, Tables]]) -> list[tuple[float, Tables]]:
     """Each step's time, and its gradient by the tables."""
-    results = _in_batches(_slopes, steps)
+    results = _slopes.map(steps)
     raise_if_failed([0, *(status for (_, status), _ in results)])
     return [(float(seconds), slope) for (seconds, _), slope in results]

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxsim.engine.program import TIE
 from jaxsim.engine.ties import group_max
+from jaxsim.network.topology import Network
 from jaxsim.simulation.packing import Laid, pack, padded, shape_of
 from jaxsim.simulation.routes import Bundles
 from jaxsim.specs.job import Job
@@ -20,7 +21,7 @@ from jaxsim.training.draft import NONE, Recipe, Structure
 from jaxsim.training.operators import Parts
 from jaxsim.training.runner import Packed, Tables, rung
 from jaxsim.training.structure import inline_kinds, structure_of
-from jaxsim.training.traffic import Traffic, fabric_of
+from jaxsim.training.traffic import Fabric, Traffic, fabric_of
 
 
 @functools.lru_cache(256)
@@ -88,6 +89,30 @@ def packed_step(
     return Packed(graph, *arrays), shape.tasks
 
 
+def _capacities(
+    xp: Any, network: Network, bundles: Bundles, profile: Profile, bandwidth: Any
+) -> tuple[Any, np.ndarray]:
+    """What each link that is used allows its bundle, and that bundle."""
+    used = np.flatnonzero(bundles.scale)
+    efficiency = xp.asarray(profile.per_class("efficiency"))[network.link_class[used]]
+    nominal = (network.bandwidth if bandwidth is None else bandwidth) * profile.link_factors(
+        network
+    )
+    return nominal[used] * efficiency / bundles.scale[used], bundles.bundle[used]
+
+
+def bundle_capacities(
+    xp: Any, network: Network, bundles: Bundles, links: int, profile: Profile, bandwidth: Any = None
+) -> Any:
+    """The bandwidths of the engine's `links`: each is that of its tightest wire."""
+    capacity, bundle = _capacities(xp, network, bundles, profile, bandwidth)
+    if xp is not np:
+        return -group_max(-capacity, xp.asarray(bundle), links, -np.inf)
+    least = np.full(links, np.inf)
+    np.minimum.at(least, bundle, capacity)
+    return least
+
+
 class _Terms(NamedTuple):
     """A slot is (role, block). Its delay and size are linear in the costs."""
 
@@ -107,9 +132,16 @@ class Slopes(NamedTuple):
 
 
 class Step:
-    def __init__(self, job: Job, calls: dict[str, Parts], row: int, whole: bool = False) -> None:
+    def __init__(
+        self,
+        job: Job,
+        calls: dict[str, Parts],
+        row: int,
+        whole: bool = False,
+        fabric: Fabric | None = None,
+    ) -> None:
         """`calls` are those of `StepCosts`, with this job in `row`. With `whole`, nothing is left out."""
-        fabric = fabric_of(job.cluster, job.gpus)
+        fabric = fabric or fabric_of(job.cluster, job.gpus)
         self.job, self.network, self.traffic = job, fabric.network, fabric.traffic(job)
         self.recipe = recipe_of(job, self.traffic, whole)
         self.structure = structure_of(self.recipe)
@@ -138,29 +170,28 @@ class Step:
             )
         self._terms = _Terms(*map(np.array, zip(*terms, strict=True)))
 
+    def slot_costs(self, amounts: Any) -> tuple[Any, Any]:
+        """Seconds of compute and bytes [role, block], from `amounts` [quantity, perhaps block, part]."""
+        terms, amounts = self._terms, amounts.reshape(len(QUANTITIES), -1, 4)
+        return (
+            (terms.delay_weight * amounts[terms.delay_quantity]).sum(axis=-1),
+            (terms.size_weight * amounts[terms.size_quantity]).sum(axis=-1),
+        )
+
     def tables(
         self, xp: Any, amounts: Any, profile: Profile, bandwidth: Any = None, free: Any = ()
     ) -> Tables:
         """The engine's costs, from `amounts` [quantity, part]. The kinds in `free` cost nothing."""
         terms, kinds = self._terms, (*self.traffic.kinds, None)
         paid = np.array([kinds[role.flow] not in free for role in self.structure.roles])[:, None]
-        size = (terms.size_weight * amounts[terms.size_quantity][:, None]).sum(axis=-1) * paid
-        delay = (terms.delay_weight * amounts[terms.delay_quantity][:, None]).sum(axis=-1)
+        delay, size = self.slot_costs(amounts)
+        size = size * paid
         delay += (size > 0) * (terms.latency @ xp.asarray(profile.per_class("latency_factor")))
         delay, size = (
             xp.pad(table.reshape(-1), (0, self._slots - table.size)) for table in (delay, size)
         )
-
-        capacity, bundle = self._capacities(xp, profile, bandwidth)
-        if xp is not np:
-            return Tables(
-                delay,
-                size,
-                -group_max(-capacity, xp.asarray(bundle), self.packed.graph.links, -np.inf),
-            )
-        least: Any = np.full(self.packed.graph.links, np.inf)
-        np.minimum.at(least, bundle, capacity)
-        return Tables(delay, size, least)
+        wiring = self.network, self.traffic.bundles, self.packed.graph.links
+        return Tables(delay, size, bundle_capacities(xp, *wiring, profile, bandwidth))
 
     def pull_back(self, profile: Profile, tables: Tables, by_table: Tables) -> Slopes:
         """From a gradient by the tables, those by what they were made of."""
@@ -172,7 +203,7 @@ class Step:
         np.add.at(by_amount, terms.delay_quantity, (by_delay * terms.delay_weight).sum(axis=1))
         np.add.at(by_amount, terms.size_quantity, (by_size * terms.size_weight).sum(axis=1))
 
-        capacity, bundle = self._capacities(np, profile, None)
+        capacity, bundle = _capacities(np, self.network, self.traffic.bundles, profile, None)
         tightest = capacity <= np.asarray(tables.bandwidth)[bundle] * (1 + TIE)
         waited = (
             -np.asarray(by_table.bandwidth)[bundle]
@@ -182,13 +213,3 @@ class Step:
         )
         by_class = np.bincount(self.network.link_class[self.traffic.bundles.scale > 0], waited, 4)
         return Slopes(by_amount, (by_delay * (size > 0) * terms.latency).sum(axis=(0, 1)), by_class)
-
-    def _capacities(self, xp: Any, profile: Profile, bandwidth: Any) -> tuple[Any, np.ndarray]:
-        """What each link that is used allows its bundle, and that bundle."""
-        bundles, network = self.traffic.bundles, self.network
-        used = np.flatnonzero(bundles.scale)
-        efficiency = xp.asarray(profile.per_class("efficiency"))[network.link_class[used]]
-        nominal = (network.bandwidth if bandwidth is None else bandwidth) * profile.link_factors(
-            network
-        )
-        return nominal[used] * efficiency / bundles.scale[used], bundles.bundle[used]

@@ -56,22 +56,27 @@ class Alone(NamedTuple):
     in_switch: Float[np.ndarray, "*jobs kinds"]
 
 
-def exchanges(job: Job) -> list[Exchange]:
+def ranks_by_stage(job: Job) -> Int[np.ndarray, "stages places"]:
+    """Within a stage, tp varies fastest, then cp, then dp."""
     layout, stages = job.layout, job.layout.pp
     slowest_first = layout.order.split("-")[::-1]
     sizes = {"tp": layout.tp, "cp": layout.cp, "dp": job.dp, "pp": stages}
     grid = np.arange(job.gpus).reshape([sizes[axis] for axis in slowest_first])
     grid = grid.transpose([slowest_first.index(axis) for axis in ("pp", "dp", "cp", "tp")])
+    return grid.reshape(stages, -1)
+
+
+def exchanges(job: Job) -> list[Exchange]:
+    layout, stages, ranks = job.layout, job.layout.pp, ranks_by_stage(job)
 
     def groups(members: int, stride: int) -> np.ndarray:
-        blocks = grid.reshape(stages, -1, members, stride)
+        blocks = ranks.reshape(stages, -1, members, stride)
         return np.sort(blocks.swapaxes(2, 3).reshape(stages, -1, members), axis=-1)
 
     def collective(kind: str, members: int, stride: int, name: str) -> Exchange:
         algorithm = layout.algorithm if name in SUPPORTED[layout.algorithm] else "ring"
         return Exchange(kind, groups(members, stride), name, algorithm)
 
-    ranks = grid.reshape(stages, -1)
     found = [
         Exchange(kind, np.stack([ranks, np.roll(ranks, -direction, axis=0)], axis=-1), "broadcast")
         for kind, direction in (("forward", 1), ("backward", -1))
@@ -127,9 +132,9 @@ class Traffic:
 class Fabric:
     """A cluster at one size. Layouts that place their ranks alike share their flows."""
 
-    def __init__(self, cluster: Cluster, gpus: int) -> None:
-        self.network = cluster.network(gpus)
-        self._router = Router(self.network)
+    def __init__(self, router: Router, hashed_by: tuple[int, int] | None = None) -> None:
+        """With `hashed_by`, a seed and a sample, each pair of GPUs keeps to one path."""
+        self.network, self._router, self._hashed_by = router.network, router, hashed_by
         self._flows: dict[tuple, list[Flow]] = {}
         self._traffic: dict[tuple, Traffic] = {}
 
@@ -148,11 +153,8 @@ class Fabric:
 
     def flows_of(self, exchange: Exchange) -> list[Flow]:
         _, groups, collective, algorithm = exchange
-        if algorithm == "ring" and collective in ("all_reduce", "reduce_scatter"):
-            # Round a ring, these differ only in how many times they go.
-            (once,) = self.flows_of(exchange._replace(collective="all_gather"))
-            times = 2 if collective == "all_reduce" else 1
-            return [Flow(times * once.sent, once.shares, times * once.latency, times * once.pace)]
+        if algorithm == "ring" and collective == "reduce_scatter":
+            collective = "all_gather"  # the same traffic
         key = groups.shape, groups.tobytes(), collective, algorithm
         if key not in self._flows:
             if collective == "all_to_all" and groups.size * groups.shape[-1] > MAX_PAIRS:
@@ -186,7 +188,8 @@ class Fabric:
             edges = nodes[group, phase.src], nodes[group, phase.dst], stage, share, phase.steps
             columns.append([column.ravel() for column in np.broadcast_arrays(*edges)])
         src, dst, stage, share, steps = map(np.concatenate, zip(*columns, strict=True))
-        paths = self._router.paths(src, dst)
+        keys = None if self._hashed_by is None else mix(*self._hashed_by, src, dst)
+        paths = self._router.paths(src, dst, keys)
         by_stage = sparse.csr_array((share, (stage, np.arange(len(src)))), shape=(stages, len(src)))
         shares = sparse.csr_array(by_stage @ paths)
 
@@ -204,4 +207,4 @@ class Fabric:
 
 @functools.lru_cache(32)
 def fabric_of(cluster: Cluster, gpus: int) -> Fabric:
-    return Fabric(cluster, gpus)
+    return Fabric(Router(cluster.network(gpus)))
