@@ -24,7 +24,7 @@ def export(
     reading: dict[str, Any],
     workload: Annotated[
         str | None,
-        Argument(metavar="[WORKLOAD]", help="In any format. Without one, describe a job."),
+        Argument(metavar="WORKLOAD", help="In any format. Without one, describe a job."),
     ] = None,
     to: Annotated[str | None, flags.text("FORMAT", "dot, flow-dag, chakra or astra.")] = None,
     out: Annotated[str | None, flags.text("PATH", _OUT_HELP)] = None,

@@ -16,7 +16,7 @@ from jaxsim.training.traffic import GATHERS, REDUCES, REPLICATES
 from jaxsim.training.unfolding import ranks_by_stage
 from jaxsim.units import format_bytes, format_time
 
-_END_STYLE = {"duration": "0", "shape": "oval", "fillcolor": "#d5e8d4"}
+_MARK_STYLE = {"duration": "0", "shape": "oval", "fillcolor": "#d5e8d4"}
 _PLAINLY = {"tp": "", "gather": "weights", "reduce": "gradients", "replicate": "gradient shards"}
 _BACKWARD_STYLE = {"fillcolor": "#e6dcf0"}
 
@@ -116,7 +116,7 @@ class _Drawing:
             self.last |= {src: sent, dst: name}
 
     def statements(self) -> Iterator[str]:
-        yield from (node(name, [name], _END_STYLE) for name in ("input", "output"))
+        yield from (node(name, [name], _MARK_STYLE) for name in ("input", "output"))
         for stage, ranks in enumerate(self.ranks):
             inner = (
                 cluster(f"rank{rank}", f"rank {rank}", self._nodes[stage, rank]) for rank in ranks
@@ -156,6 +156,9 @@ def write_job_graph(job: Job, profile: Profile, out: FilePath) -> list[str]:
     everyone = list(itertools.chain(*drawing.ranks))
     for stage, units in held.items():
         drawing.run(stage, "", "", operators.of_weights(REDUCES + REPLICATES, units))
+        # Long edges are what Graphviz is slow at, so one for each stage leads on to the update.
+        ready, ranks = f"gradients_stage{stage}", drawing.ranks[stage]
+        drawing.add(stage, None, ready, ["gradients ready"], _MARK_STYLE, ranks)
     lines = ["gradient norm and step overhead", format_time(operators.overhead)]
     drawing.add(0, None, "gradient_norm", lines, {"duration": f"{operators.overhead!r}s"}, everyone)
     for stage, units in held.items():

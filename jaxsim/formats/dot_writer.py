@@ -68,7 +68,7 @@ def check_room(nodes: int, edges: int) -> list[str]:
         raise _too_large(f"{MAX_CHARACTERS:,} characters")
     if edges > MAX_EDGES:
         raise _too_large(f"{MAX_EDGES:,} edges")
-    slow = f"Graphviz will take minutes or more to lay out {nodes:,} nodes."
+    slow = f"Graphviz may take minutes to lay out {nodes:,} nodes."
     return [slow] * (nodes > _MOST_DRAWN)
 
 

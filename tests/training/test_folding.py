@@ -184,7 +184,7 @@ def test_the_bytes_moved_equal_the_analytic_totals(case, expected):
 
 
 def test_expert_parallelism_makes_two_groups_of_four_and_no_tensor_parallel_time():
-    case = job(SPARSE, gpus=8, global_batch=8, ep=4, zero_stage=0)
+    case = job(SPARSE, gpus=8, global_batch=8, ep=4, zero_stage=0, dispatcher="all-to-all")
     (groups,) = [exchange.groups for exchange in exchanges(case) if exchange.kind == "ep"]
     assert groups.tolist() == [[[0, 1, 2, 3], [4, 5, 6, 7]]]
     breakdown = predict(case).breakdown
