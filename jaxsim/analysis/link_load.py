@@ -97,5 +97,5 @@ def link_load(study: Study, sets: Sequence[Int[np.ndarray, " some"]], most_inter
     members = sparse.csr_array(
         (per_bandwidth, (np.concatenate(sets), column)), shape=(network.links, len(sets))
     )
-    share = (changes @ (traffic.link_shares @ members)).toarray().cumsum(axis=0)
+    share = sparse.csr_array(changes @ (traffic.link_shares @ members)).toarray().cumsum(axis=0)
     return Load(edges, share.clip(0, 1), cut is not None)

@@ -70,7 +70,7 @@ class StepStudy(Study):
         payload = step.tables(np, costs_of(np, [step.job], ideal).stacked(np)[0], ideal).size
         shares, bundle, scale = step.traffic.bundles
         used = np.flatnonzero(scale)
-        shape = np.shape(shares)[1], self.network.links
+        shape = int(bundle[used].max(initial=-1)) + 1, self.network.links
         to_links = sparse.csr_array((scale[used], (bundle[used], used)), shape=shape)
         return Traffic(
             self._structure.route,
@@ -118,7 +118,7 @@ class StepStudy(Study):
         tasks = times.chain(int(times.finish.argmax()))
         seconds = times.parts(tasks).sum(axis=0)
         for task in tasks[times.pause[tasks] > 0]:
-            seconds += times.pause[task] * self._window_shares(self._structure.gap[task])
+            seconds += times.pause[task] * self._window_shares(int(self._structure.gap[task]))
         return CriticalPath.of(seconds, tasks)
 
     def _category(self, role: Role) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import sparse
 
 from jaxsim.analysis.critical_path import CriticalPath
 from jaxsim.analysis.links import alike, link_sets, set_name
@@ -45,7 +46,8 @@ def _slopes(study: Study) -> Float[np.ndarray, " links"]:
 def _time_on_path(study: Study, path: CriticalPath) -> Float[np.ndarray, " links"]:
     """For how long the path's transfers cross each link."""
     traffic, moving = study.traffic, study.times.parts(path.tasks)[:, 2:].sum(axis=1)
-    return traffic.link_shares.sign().T @ traffic.by_route(traffic.route[path.tasks], moving)
+    crosses = sparse.csr_array(traffic.link_shares > 0)
+    return crosses.T @ traffic.by_route(traffic.route[path.tasks], moving)
 
 
 def _proposals(study: Study, utilisation: np.ndarray, promise: np.ndarray) -> dict[str, Links]:

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -28,7 +29,7 @@ def svg(figure: Figure) -> str:
     """An element for a page. Its words stay text, and equal figures give equal bytes."""
     buffer = io.StringIO()
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "jaxsim", "svg.image_inline": True}
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxsim", "svg.image_inline": True}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(buffer, format="svg", metadata=unsigned)

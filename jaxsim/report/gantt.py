@@ -103,10 +103,17 @@ def _chart(bars: Bars, names: list[str], until: float, most_bars: int) -> Figure
     return figure
 
 
+def drawn_ranks(slices: Slices, most: int) -> np.ndarray:
+    """Of too many, some that compute, evenly spaced: a trace may hold only a few of its ranks."""
+    ranks, computing = distinct(slices.rank), distinct(slices.rank[~slices.beside[slices.task]])
+    if len(ranks) > most and len(computing):
+        ranks = computing
+    return ranks[np.linspace(0, len(ranks) - 1, min(len(ranks), most)).round().astype(int)]
+
+
 def gantt_charts(why: Explanation, slices: Slices, most_ranks: int) -> tuple[Figure, Figure | None]:
     """The whole run, and a close-up of its start if single tasks are too small to see."""
-    ranks, until = distinct(slices.rank), float(why.study.times.finish.max())
-    ranks = ranks[np.linspace(0, len(ranks) - 1, min(len(ranks), most_ranks)).round().astype(int)]
+    ranks, until = drawn_ranks(slices, most_ranks), float(why.study.times.finish.max())
     bars, names = (
         _bars(why, slices, ranks),
         ["critical path", *(slices.rank_names[n] for n in ranks)],

@@ -13,7 +13,7 @@ from jaxsim.analysis.sweep import bandwidth_sweep
 from jaxsim.arrays import distinct
 from jaxsim.report import charts, explanation, prediction
 from jaxsim.report import run as summary
-from jaxsim.report.gantt import MOST_RANKS, gantt_charts
+from jaxsim.report.gantt import MOST_RANKS, drawn_ranks, gantt_charts
 from jaxsim.report.page import Page, Section
 from jaxsim.report.text import Grid, counted, shortened
 from jaxsim.simulation.simulation import Simulation
@@ -29,8 +29,8 @@ _ROWS_IN_A_FILE = 48  # of Gantt charts, which take most of its size
 def _schedule(why: Explanation, slices: Slices, caption: str, cases: int = 1) -> list[Section]:
     most = min(MOST_RANKS, max(2, _ROWS_IN_A_FILE // cases))
     whole, close_up = gantt_charts(why, slices, most)
-    ranks = len(distinct(slices.rank))
-    some = [f"{most} of the {ranks:,} rows are drawn, evenly spaced."] * (ranks > most)
+    drawn, ranks = len(drawn_ranks(slices, most)), len(distinct(slices.rank))
+    some = [f"{drawn} of the {ranks:,} rows are drawn."] * (drawn < ranks)
     return [
         Section("gantt", "Schedule", " ".join([caption, *some, *slices.notes]), whole),
         *[Section("gantt_start", "Its start, close up", "", close_up)] * (close_up is not None),
@@ -40,12 +40,15 @@ def _schedule(why: Explanation, slices: Slices, caption: str, cases: int = 1) ->
 def _critical_path(why: Explanation, slices: Slices) -> Section:
     study, tasks = why.study, why.critical_path.tasks
     parts = study.times.parts(tasks)
-    longest = np.argsort(-parts.sum(axis=1), kind="stable")[:_LONGEST_TASKS]
+    longest = np.argsort(-parts.sum(axis=1), kind="stable")[:_LONGEST_TASKS].tolist()
     rows = [
         (
             shortened(study.task_name(int(tasks[index])), 60),
-            slices.rank_names[slices.rank[np.argmax(slices.task == tasks[index])]],
-            *(format_time(seconds) for seconds in (study.times.start[tasks[index]], *parts[index])),
+            slices.rank_names[int(slices.rank[np.argmax(slices.task == tasks[index])])],
+            *(
+                format_time(float(seconds))
+                for seconds in (study.times.start[tasks[index]], *parts[index])
+            ),
         )
         for index in longest
     ]
@@ -102,7 +105,7 @@ def run_page(
 ) -> Page:
     """One of `cases` pages, which share a file."""
     path, workload, slices = why.critical_path, simulation.workload, why.study.slices()
-    caption = "Each rank's compute, with what it sends beneath."
+    caption = "Each rank's compute and, beneath it, what it sends."
     return Page(
         f"{shortened(workload.name)} on {shortened(simulation.network.name)}",
         summary.sizes(workload),
@@ -134,7 +137,9 @@ def memory_section(found: Prediction) -> Section:
 
 
 def step_page(why: Explanation, found: Prediction, notes: Sequence[str] = ()) -> Page:
-    caption = "Each stage's compute and exposed collectives, with the traffic beside them beneath."
+    caption = (
+        "Each stage's passes and exposed collectives. Thin bars are traffic that runs beside them."
+    )
     job, slices = found.job, why.study.slices()
     time = charts.breakdown(prediction.time_parts(found), format_time)
     return Page(

@@ -82,11 +82,11 @@ def _ranks(study: Study, slices: Slices) -> Iterator[Event]:
     first, thread = classes(track * (row.max(initial=0) + 1) + row)
     # No thread has the id of a process, or a viewer takes it for that process's main thread.
     tid = thread + _FIRST_RANK + len(slices.rank_names)
-    for own in classes(rank)[0]:
+    for own in classes(rank)[0].tolist():
         pid = int(rank[own]) + _FIRST_RANK
-        yield from _named("process", slices.rank_names[rank[own]], pid, pid=pid)
-    for own in first:
-        name = slices.stream_names[slices.stream[task[own]]] or "default"
+        yield from _named("process", slices.rank_names[int(rank[own])], pid, pid=pid)
+    for own in first.tolist():
+        name = slices.stream_names[int(slices.stream[task[own]])] or "default"
         ids = {"pid": int(rank[own]) + _FIRST_RANK, "tid": int(tid[own])}
         yield from _named("thread", name + f" ({row[own] + 1})" * bool(row[own]), ids["tid"], **ids)
     yield from _complete(study, slices, task, slices.begin, rank + _FIRST_RANK, tid)

@@ -66,7 +66,7 @@ def test_only_a_makespan_that_needs_lock_step_gets_a_warning(command, shared):
     ("arguments", "message"),
     [
         (["run", "absent.txt", *EXAMPLE[2:]], "absent.txt: cannot read the file"),
-        (["run", ".", *EXAMPLE[2:]], "is a directory"),
+        (["run", ".", *EXAMPLE[2:]], "the folder holds no trace"),
         (["run", "example:none", *EXAMPLE[2:]], "unknown example"),
         (EXAMPLE[:2], "--network star:100Gbps"),
         ([*EXAMPLE[:3], "star:400"], "no unit"),
