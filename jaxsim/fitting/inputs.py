@@ -168,6 +168,8 @@ def read_measurements(
         sources.append(CollectiveTimes(timed, base))
         covers |= {"tasks", *("nodes" for each in timed if each.gpus > each.cluster.gpus_per_node)}
     if files and not any(isinstance(each, Table) for each in on_networks):
+        if traced.workload is not None:
+            raise JaxsimError("--workload is for task times, and none are given.", "leave it out.")
         allowed = ["ranks", "system"] * bool(on_networks)
         ReadOptions(**traced.reading).allow("these measurements", files[0], *allowed)
     traced = traced._replace(sizing={}) if finished else traced

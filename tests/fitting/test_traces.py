@@ -35,6 +35,7 @@ def test_a_trace_replays_its_steps_on_the_network_fitted_to_it(command, tmp_path
     [
         ({}, "needs the network"),
         ({"network": "free"}, "nothing to fit"),
+        ({"workload": "example:pipeline"}, "is for task times"),
         ({"network": "star:0.1GB/s"}, "10.0 times as fast"),
         ({"network": "star:1GB/s", "traced_network": "free"}, "--traced-network does not apply"),
     ],
@@ -42,6 +43,14 @@ def test_a_trace_replays_its_steps_on_the_network_fitted_to_it(command, tmp_path
 def test_a_trace_needs_a_network_that_could_have_run_it(tmp_path, options, said):
     with pytest.raises(jaxsim.JaxsimError, match=said):
         jaxsim.fit(profiled(tmp_path, kernel(0, 1), nccl(1, 1, 1000)), **options)
+
+
+def test_the_workload_of_task_times_takes_the_reading_options(command, write):
+    rows = write("DATA\n1\nlayer -1 0 NONE 0 0 NONE 0 0 ALLREDUCE 1000 0\n")
+    times = write("id,start_s,finish_s\n7,0,1\n", "times.csv")
+    given = "fit", times, "--workload", rows, "--network", "star:1GB/s"
+    assert "--ranks" in command(*given).err
+    assert "is not a task" in command(*given, "--ranks", 2).err
 
 
 def test_a_trace_without_durations_has_nothing_to_fit(tmp_path):

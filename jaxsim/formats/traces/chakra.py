@@ -152,10 +152,23 @@ def _check_peers(traces: list[RankTrace], world: int, mirrored: bool) -> None:
                 raise unmatched_message(Side(trace, position, call), ": that rank has no file")
 
 
+def _never_awaited(trace: RankTrace) -> bool:
+    """As Chakra's converter leaves a trace when it finds no synchronisation."""
+    operations = trace.operations
+    computes = [each for each in operations if each.call is None]
+    return (
+        any(each.call and each.call.duration for each in operations)
+        and any(each.seconds for each in computes)
+        and not any(operations[earlier].call for each in computes for earlier in each.after)
+    )
+
+
 def read_chakra(by_rank: dict[int, Path], path: FilePath, options: ReadOptions) -> Workload:
     notes = list[str]()
     if (exact := exact_workload(by_rank, path, notes)) is not None:
-        options.allow("a Chakra trace that jaxsim exported", path)
+        options.allow(
+            "a Chakra trace that jaxsim exported", path, *["ranks"] * (options.ranks == exact.hosts)
+        )
         return exact
     options.allow("a Chakra trace", path, "ranks", "system", "traced_network")
     files = _read_files(by_rank)
@@ -183,4 +196,8 @@ def read_chakra(by_rank: dict[int, Path], path: FilePath, options: ReadOptions) 
         and not is_astra_system(read_text(options.system))
     ):
         options = dataclasses.replace(options, system=None)  # it held the roofline alone
+    if all(map(_never_awaited, traces)):
+        notes.append(
+            "No compute node depends on communication, so a slow network delays only the end."
+        )
     return Replay(traces, groups.world, path, options, notes).workload()

@@ -34,7 +34,8 @@ def head_of(path: FilePath) -> bytes:
 
 
 def as_text(head: bytes) -> str:
-    return re.sub("\r\n?", "\n", head.decode(json.detect_encoding(head), "ignore"))
+    text = re.sub("\r\n?", "\n", head.decode(json.detect_encoding(head), "ignore"))
+    return re.sub("^```.*", "", text)
 
 
 def is_profiler_trace(text: str) -> bool:

@@ -65,7 +65,9 @@ class Calls:
         for source in kernel, *spans:
             args = source.args
             elements = args.get("In msg nelems", args.get("In msg size"))
-            if "Collective name" in args and elements is not None and self._claim(source):
+            if "Collective name" not in args or elements is None:
+                continue
+            if source is kernel or self._claim(source):
                 return str(args["Collective name"]), tensor_bytes(elements, args.get("dtype")), args
         for span in spans:
             shapes, types = (span.args.get(key) for key in ("Input Dims", "Input type"))
@@ -83,12 +85,10 @@ class Calls:
                     return span.name.split()[0], sum(tensors), {}
         return None
 
-    def _claim(self, source: Event) -> bool:
+    def _claim(self, span: Event) -> bool:
         """A span's bytes are sent once, however many kernels it launched."""
-        if source.communicates:
-            return True
-        fresh = (source.lane, source.start) not in self._used
-        self._used.add((source.lane, source.start))
+        fresh = (span.lane, span.start) not in self._used
+        self._used.add((span.lane, span.start))
         return fresh
 
     def _group(self, args: dict[str, Any]) -> Group:

@@ -3,15 +3,21 @@
 import contextlib
 import json
 import math
+import re
 from typing import Any, NamedTuple
 
 from jaxsim.errors import JaxsimError, quoted
-from jaxsim.formats.text import FilePath, read_text
+from jaxsim.formats.text import FilePath, is_whole, read_text
 
 # Before PyTorch 1.12 or so, the categories had the shorter names.
 _GPU = ("kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset")
 _RUNTIME = ("cuda_runtime", "cuda_driver", "runtime")
 _SPANS = ("nccl:", "record_param_comms")
+_NCCL = re.compile("(void )?[nr]ccl")
+_COUNTS = {
+    *("correlation", "stream", "In msg nelems", "In msg size", "Group size"),
+    *("Src Rank", "Dst Rank", "rank", "world_size"),
+}
 _LONGEST = 1e17  # microseconds
 
 
@@ -27,7 +33,7 @@ class Event(NamedTuple):
 
     @property
     def communicates(self) -> bool:
-        return self.name.startswith(("ncclKernel", "ncclDevKernel", "ncclSymk", "rccl"))
+        return _NCCL.match(self.name) is not None
 
 
 class Events(NamedTuple):
@@ -93,8 +99,17 @@ def _nanoseconds(event: dict[str, Any], key: str) -> int:
     return int(micros) * 1000 + round((micros - int(micros)) * 1000)  # past 2^53, so no float
 
 
+def _with_counts(found: object) -> dict[str, Any]:
+    """A tool that rewrites JSON may turn 2 into 2.0 or "2"."""
+    values = found if isinstance(found, dict) else {}
+    for key in _COUNTS.intersection(values):
+        if type(values[key]) is not int and is_whole(text := str(values[key]).removesuffix(".0")):
+            values[key] = int(text)
+    return values
+
+
 def _event(found: dict[str, Any], sort: str, origin: int) -> Event:
-    args = args if isinstance(args := found.get("args"), dict) else {}
+    args = _with_counts(found.get("args"))
     start = _nanoseconds(found, "ts") - origin
     lane = args.get("stream", found.get("tid")) if sort in ("gpu", "syncs") else found.get("tid")
     correlation = args.get("correlation")
@@ -132,4 +147,4 @@ def read_events(path: FilePath) -> Events:
         each.sort(key=lambda event: (event.start, event.end))
     info, base = document.get("distributedInfo"), document.get("baseTimeNanoseconds")
     origin += base if isinstance(base, int) and 0 <= base < 1 << 63 else 0
-    return Events(info if isinstance(info, dict) else {}, origin, **events)
+    return Events(_with_counts(info), origin, **events)

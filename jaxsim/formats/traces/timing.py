@@ -48,13 +48,13 @@ def clock_offsets(
 
 
 def is_complete(meeting: Meeting) -> bool:
-    return len(meeting) >= len(set(meeting[0].call.group))
+    return len(meeting) == len(meeting[0].call.group)
 
 
 def _like(meeting: Meeting) -> object:
     call = meeting[0].call
-    kind = "message" if call.kind in MESSAGES else call.kind
-    return kind, frozenset(call.group), max(side.call.input_bytes for side in meeting)
+    who = frozenset(call.group) if call.kind in MESSAGES else (call.kind, call.group)
+    return who, max(side.call.input_bytes for side in meeting)
 
 
 def split_durations(meetings: Sequence[Meeting]) -> list[Split]:

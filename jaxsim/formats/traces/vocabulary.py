@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from typing import Any
 
 from jaxsim.errors import JaxsimError, quoted
 
@@ -55,7 +56,7 @@ def tensor_bytes(shape: object, dtype: object) -> int:
     if width is None:
         fix = "use a type of PyTorch, such as float32, bfloat16 or int64."
         raise JaxsimError(f"unknown dtype {quoted(dtype)}.", fix)
-    shapes = shape if isinstance(shape, list) else [shape]
+    shapes: list[Any] = shape if isinstance(shape, list) else [shape]
     if not shapes or not all(isinstance(each, list) for each in shapes):
         shapes = [shapes]
     if all(
