@@ -50,7 +50,8 @@ def explain(subject: Simulation | Prediction, *, gradient: bool = True) -> Expla
     """The critical path, the links' utilisation, and what 10% more bandwidth would save.
 
     `subject` comes from `prepare` or `predict`. With `gradient=False` no gradient is compiled: the
-    critical path proposes the upgrades, and about a second is spent on trying them.
+    critical path proposes the upgrades, and about a second is spent on trying them. A prediction
+    with imperfections is explained without them.
     """
     if isinstance(subject, Simulation):
         return explain_study(RunStudy.of(subject), gradient)

@@ -42,7 +42,9 @@ class StepStudy(Study):
         costs = costs_of(np, [job], profile)
         self._step = step = Step(job, costs.calls, 0)
         self._structure, self._amounts = step.structure, costs.stacked(np)[0]
-        self.network, self.makespan = step.network, prediction.step_time
+        self.network, self.makespan = step.network, prediction.perfect.step_time
+        if prediction.imperfections:
+            self.imperfections = prediction.step_time - self.makespan
         self.left_out = job.microbatches - step.recipe.microbatches
         tasks = len(step.structure.lane)
         self.seconds = tasks * _SECONDS_PER_TASK

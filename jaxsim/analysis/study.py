@@ -89,6 +89,7 @@ class Study(abc.ABC):
     times: Times
     traffic: Traffic
     seconds: float  # about what `time` takes to call
+    imperfections: float | None = None  # the seconds that they add to the step which is studied
     noisy: bool = False  # with jitter, where a gradient is noise
 
     @property

@@ -11,9 +11,20 @@ from jaxsim.units import format_bandwidth, format_bytes, format_time
 MORE_BANDWIDTH = f"{FACTOR - 1:.0%} more bandwidth"
 
 
+def path_parts(why: Explanation) -> dict[str, float]:
+    """They sum to the time that is reported, with imperfections too."""
+    added = why.study.imperfections
+    return why.critical_path.parts | ({} if added is None else {"imperfections": added})
+
+
+def caveats(why: Explanation) -> list[str]:
+    text = "The schedule, the links' load and the upgrades are those without the imperfections."
+    return [text] * (why.study.imperfections is not None)
+
+
 def as_json(why: Explanation) -> dict[str, Any]:
     return {
-        "critical_path_s": why.critical_path.parts,
+        "critical_path_s": path_parts(why),
         "link_classes": {
             name: {
                 "links": load.links,
@@ -47,9 +58,10 @@ def _share(seconds: float, why: Explanation) -> str:
 
 
 def path_grid(why: Explanation) -> Grid:
+    parts = path_parts(why)
     rows = [
-        (part, format_time(seconds), _share(seconds, why))
-        for part, seconds in why.critical_path.parts.items()
+        (part, format_time(seconds), f"{seconds / (sum(parts.values()) or 1):.1%}")
+        for part, seconds in parts.items()
     ]
     return Grid(("Critical path", "", ""), rows, "<>>")
 
@@ -108,5 +120,5 @@ def blocks(why: Explanation) -> list[list[str]]:
         path_grid(why).lines(indented=True),
         class_grid(why).lines(),
         link_grid(why).lines(),
-        [*upgrade_grid(why).lines(), *upgrade_remarks(why)],
+        [*upgrade_grid(why).lines(), *upgrade_remarks(why), *caveats(why)],
     ]

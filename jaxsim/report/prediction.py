@@ -21,6 +21,7 @@ _PARTS = {
     "ep": "exposed expert-parallel",
     "pp": "exposed pipeline sends",
     "dp": "exposed data-parallel",
+    "imperfections": "imperfections",
 }
 
 

@@ -57,7 +57,7 @@ def _critical_path(why: Explanation, slices: Slices) -> Section:
         "Critical path",
         f"The chain of {counted(len(tasks), 'task')} that ends last. Contention is the time that "
         "its transfers lose by sharing links with others.",
-        charts.breakdown(why.critical_path.parts, format_time),
+        charts.breakdown(explanation.path_parts(why), format_time),
         [Grid(("Its longest tasks", "on", "start", *PARTS), rows, "<<>>>>>")],
     )
 
@@ -159,5 +159,5 @@ def step_page(why: Explanation, found: Prediction, notes: Sequence[str] = ()) ->
             _critical_path(why, slices),
             *_network(why, "step time"),
         ],
-        [*notes, *found.warnings],
+        [*explanation.caveats(why), *notes, *found.warnings],
     )

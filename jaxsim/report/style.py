@@ -26,6 +26,7 @@ COLOURS = {
     "latency": _TEAL,
     "transfer": AMBER,
     "contention": RED,
+    "imperfections": "#7a1f3d",
     "collective": _PURPLE,
     "tensor-parallel": "#f2d16b",
     "context-parallel": _PINK,

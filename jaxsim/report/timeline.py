@@ -16,6 +16,7 @@ from jaxsim.analysis.study import CATEGORIES, Slices, Study
 from jaxsim.arrays import classes
 from jaxsim.formats.output import written_whole
 from jaxsim.formats.text import FilePath
+from jaxsim.report.explanation import caveats
 
 _MOST_LINKS = 64
 _MOST_INTERVALS = 10_000
@@ -120,7 +121,7 @@ def write_events(why: Explanation, path: FilePath) -> list[str]:
     """Returns what the timeline leaves out or simplifies, which the file also says."""
     study, slices = why.study, why.study.slices()
     counters, notes = _counters(why)
-    notes += slices.notes
+    notes += [*slices.notes, *caveats(why)]
     events = itertools.chain(
         counters,
         _named("process", "critical path", _PATH, pid=_PATH),

@@ -8,6 +8,8 @@ from jaxsim.analysis.explanation import explain
 from jaxsim.analysis.link_load import link_load
 from jaxsim.analysis.run_summary import summarise
 from jaxsim.analysis.sweep import bandwidth_sweep
+from jaxsim.report.explanation import path_parts
+from jaxsim.specs.imperfections import Imperfections
 from jaxsim.training import periods
 from tests import jobs
 from tests.graphs import random_network, random_workload
@@ -133,3 +135,12 @@ def test_micro_batches_that_are_left_out_are_explained_too(schedule, zero_stage,
     assert short.study.traffic.link_bytes == pytest.approx(whole.study.traffic.link_bytes)
     names = {short.study.task_name(task) for task in range(len(short.study.times.finish))}
     assert {"forward, micro-batch 0", "40 more micro-batches", "backward, micro-batch 59"} <= names
+
+
+def test_what_imperfections_add_is_a_part_of_its_own():
+    perfect = jobs.predict(jobs.job(gpus=8, global_batch=4, tp=4, pp=2))
+    flaws = Imperfections(jitter=0.1)
+    found = dataclasses.replace(perfect, step_time=perfect.step_time + 1, imperfections=flaws)
+    parts = path_parts(explain(found, gradient=False))
+    assert parts["imperfections"] == pytest.approx(1)
+    assert sum(parts.values()) == pytest.approx(found.step_time, rel=1e-12)
