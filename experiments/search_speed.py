@@ -85,7 +85,7 @@ def searching() -> Rows:
             "5 s",
         ),
         ("fitting layouts settled a second", f"{result.feasible / seconds:,.0f}", "2,000"),
-        ("compiled shapes", str(runner._times._cache_size()), "12"),
+        ("compiled shapes", str(runner._times.shapes), "12"),
         ("peak memory", f"{peak_mib():,.0f} MiB", "4 GiB"),
     ]
 

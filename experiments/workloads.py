@@ -106,3 +106,22 @@ def repeated(workload: jaxsim.Workload, times: int) -> jaxsim.Workload:
         deps=Ragged.from_pairs(waiter, awaited, tasks * times),
         **columns,
     )
+
+
+def experts(gpus: int, group: int, layers: int, imbalance: float = 0.1) -> jaxsim.Workload:
+    """A step of a mixture of experts, each all-to-all as one transfer for each pair of its group.
+
+    A rank goes on once its own tokens have left and arrived. Pairs exchange unequal amounts.
+    """
+    builder, random = jaxsim.WorkloadBuilder(), np.random.default_rng(0)
+    ready: list[list[int]] = [[] for _ in range(gpus)]
+    for seconds in [FORWARD / 2] * 2 * layers + [BACKWARD / 2] * 2 * layers:
+        done = [builder.compute(rank, seconds, after=ready[rank]) for rank in range(gpus)]
+        ready = [[task] for task in done]
+        for src, offset in itertools.product(range(gpus), range(1, group)):
+            dst = src - src % group + (src + offset) % group
+            size = 2 * ACTIVATION / group * random.lognormal(0, imbalance)
+            sent = builder.transfer(src, dst, size, after=done[src])
+            ready[src].append(sent)
+            ready[dst].append(sent)
+    return builder.build()

@@ -4,14 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxsim.analysis.explanation import Explanation, explain
+    from jaxsim.checking.api import check
+    from jaxsim.checking.findings import Check, Finding
     from jaxsim.engine.program import Status
     from jaxsim.errors import JaxsimError
+    from jaxsim.exporting.api import export
     from jaxsim.fitting.api import fit
     from jaxsim.fitting.result import Fit
-    from jaxsim.formats.detect import read_network, read_workload
+    from jaxsim.formats.detect import read_workload
+    from jaxsim.formats.network_files import read_network
     from jaxsim.formats.spec_files import read_cluster, read_model
     from jaxsim.network.builders import dumbbell, fat_tree, rail, ring, star, torus
     from jaxsim.network.topology import Network
+    from jaxsim.report.api import figures, write_report, write_timeline
     from jaxsim.searching.search import Search, search
     from jaxsim.simulation.profiles import Profile, read_profile
     from jaxsim.simulation.result import Result
@@ -27,7 +33,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Check",
     "Cluster",
+    "Explanation",
+    "Finding",
     "Fit",
     "Gpu",
     "Imperfections",
@@ -43,8 +52,12 @@ __all__ = [
     "Status",
     "Workload",
     "WorkloadBuilder",
+    "check",
     "dumbbell",
+    "explain",
+    "export",
     "fat_tree",
+    "figures",
     "fit",
     "predict",
     "prepare",
@@ -60,15 +73,23 @@ __all__ = [
     "star",
     "step_time",
     "torus",
+    "write_report",
+    "write_timeline",
 ]
 
 # Names load on first use: importing JAX takes a second, and `--help` must not pay for it.
 _HOMES = {
+    "analysis.explanation": ("Explanation", "explain"),
+    "checking.api": ("check",),
+    "checking.findings": ("Check", "Finding"),
+    "exporting.api": ("export",),
+    "report.api": ("figures", "write_report", "write_timeline"),
     "engine.program": ("Status",),
     "errors": ("JaxsimError",),
     "fitting.api": ("fit",),
     "fitting.result": ("Fit",),
-    "formats.detect": ("read_network", "read_workload"),
+    "formats.detect": ("read_workload",),
+    "formats.network_files": ("read_network",),
     "network.builders": ("dumbbell", "fat_tree", "rail", "ring", "star", "torus"),
     "network.topology": ("Network",),
     "simulation.result": ("Result",),

@@ -24,7 +24,7 @@ def test_the_examples_run_in_an_empty_folder(page, command):
 
 
 def test_the_example_files_are_read(write):
-    assert jaxsim.read_workload(write(blocks("docs/workloads.md", "text")[0])).tasks == 2
+    assert jaxsim.read_workload(write(blocks("docs/formats/flow-dag.md", "text")[0])).tasks == 2
     assert jaxsim.read_network(write(blocks("docs/networks.md", "text")[0])).hosts == 2
     assert jaxsim.read_cluster(write(blocks("docs/training.md", "toml")[0])).sites == 2
 

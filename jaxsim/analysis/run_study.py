@@ -26,10 +26,10 @@ _MOST_MEMBER_SLICES = 4_000_000
 
 
 class Spread(NamedTuple):
-    jitter: float
+    jitter: float  # 0 where the samples differ by their ECMP hashes
     seed: int
     makespans: np.ndarray
-    noiseless: float
+    noiseless: float  # with no jitter, or with equal split in place of hashes
 
 
 def unfolding_sizes(simulation: Simulation, noisy: bool = False) -> np.ndarray | None:

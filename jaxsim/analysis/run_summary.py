@@ -1,6 +1,7 @@
 """What `jaxsim run` says about a workload on a network."""
 
 import contextlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxsim.errors import JaxsimError
 from jaxsim.network.topology import LINK_CLASSES
 from jaxsim.simulation.result import Result
 from jaxsim.simulation.simulation import Simulation
+from jaxsim.specs.imperfections import MAX_SEED
 
 PROBE_JITTER = 0.01
 FRAGILE = 0.05  # how far that jitter must move a makespan to be worth a warning
@@ -94,3 +96,14 @@ def summarise(
         spread,
         jittered,
     )
+
+
+def summarise_hashes(
+    prepared: Callable[..., Simulation], samples: int, seed: int, gradient: bool = False
+) -> RunSummary:
+    """The run in the middle of several ECMP hashes; of two in the middle, the slower."""
+    seeds = [(seed + sample) % (MAX_SEED + 1) for sample in range(samples)]
+    makespans = np.array([prepared(routing="ecmp", seed=each).run().makespan for each in seeds])
+    middle = seeds[np.argsort(makespans)[samples // 2]]
+    summary = summarise(prepared(routing="ecmp", seed=middle), 0.0, 1, seed, gradient)
+    return summary._replace(spread=Spread(0.0, seed, makespans, float(prepared().run().makespan)))

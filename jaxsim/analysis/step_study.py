@@ -19,8 +19,7 @@ from jaxsim.arrays import classes, offsets
 from jaxsim.specs.profile import Profile
 from jaxsim.training.draft import NONE, Role
 from jaxsim.training.prediction import Prediction
-from jaxsim.training.runner import Tables, step_times
-from jaxsim.training.schedule_times import step_finishes
+from jaxsim.training.runner import Tables, step_finishes, step_times
 from jaxsim.training.step import Step
 from jaxsim.training.timing import costs_of, differentiable_time
 

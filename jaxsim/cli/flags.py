@@ -80,21 +80,13 @@ _LAYOUT = {
 
 def with_layout(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the layout flags. Those that the user sets arrive as `**settings`."""
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                kind | None,
-                Option(
-                    help=description, metavar={int: "N", str: "NAME"}.get(kind), show_default=False
-                ),
-            ],
-        )
+    added = {
+        name: Annotated[
+            kind | None,
+            Option(help=description, metavar={int: "N", str: "NAME"}.get(kind), show_default=False),
+        ]
         for name, (kind, description) in _LAYOUT.items()
-    ]
+    }
 
     @functools.wraps(command)
     def call(**values: Any) -> None:
@@ -106,11 +98,19 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
             }
         )
 
-    return with_parameters(call, [*own, *added])
+    return with_flags(call, command, "settings", added)
 
 
-def with_parameters(wrapper: Any, parameters: list[inspect.Parameter]) -> Callable[..., None]:
-    """Make typer see these parameters on a function that takes any keywords."""
+def with_flags(
+    wrapper: Any, command: Callable[..., None], replaced: str, added: dict[str, Any]
+) -> Callable[..., None]:
+    """Make typer see the command's parameters on its wrapper, with some flags in place of one."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != replaced]
+    more = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in added.items()
+    ]
+    parameters = sorted([*own, *more], key=lambda p: p.kind)
     wrapper.__signature__ = inspect.Signature(parameters)
     wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapper

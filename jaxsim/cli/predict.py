@@ -4,6 +4,7 @@ import json
 from typing import Annotated, Any
 
 from jaxsim.cli import flags, outputs
+from jaxsim.cli.imperfections import with_imperfections
 from jaxsim.cli.progress import progress_bar
 from jaxsim.cli.reading import job_from_flags
 from jaxsim.cli.startup import cache_compiled_programs
@@ -36,7 +37,9 @@ def _predict_table(
 
 
 @flags.with_layout
+@with_imperfections
 def predict(
+    flaws: Any,
     model: flags.Model = None,
     cluster: flags.Cluster = None,
     gpu: flags.Gpu = None,
@@ -68,6 +71,10 @@ def predict(
         given = {"tokens": tokens, "gradient": gradient, "timeline": timeline, "report": report}
         if flag := next((flag for flag, value in given.items() if value not in (None, False)), ""):
             raise JaxsimError(f"--{flag} is for one job, not a table.", "leave it out, or --runs.")
+        if flaws:
+            raise JaxsimError(
+                "imperfections are for one job, not a table.", "leave them out, or --runs."
+            )
         return _predict_table(
             runs, out, read_given(model, cluster, gpu, sizes | settings), profile, as_json
         )
@@ -84,7 +91,9 @@ def predict(
     from jaxsim.training import api
 
     cache_compiled_programs()
-    found = api.predict(described, machines, **sizes, profile=profile, **settings)
+    found = api.predict(
+        described, machines, **sizes, profile=profile, imperfections=flaws, **settings
+    )
     why = explain(found, gradient=gradient)
     if report is not None:
         from jaxsim.report.page import write_pages

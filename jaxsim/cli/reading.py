@@ -1,7 +1,6 @@
 """The flags that say how to read a workload or a job, and the reading that commands share."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,18 +30,13 @@ _READING = {
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the reading flags. They arrive as `reading`, keywords for `read_workload`."""
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _READING.items()
-    ]
 
     @functools.wraps(command)
     def call(**values: Any) -> None:
         reading = {name: values.pop(name, None) for name in _READING}
         command(**values, reading=reading)
 
-    return flags.with_parameters(call, sorted([*own, *added], key=lambda p: p.kind))
+    return flags.with_flags(call, command, "reading", _READING)
 
 
 def workload_and_networks(
@@ -51,6 +45,7 @@ def workload_and_networks(
     networks: list[str] | None,
     cluster: str | None = None,
     gpu: str | None = None,
+    every_spine: bool = False,
 ) -> tuple["Workload", list["Network"]]:
     """The cluster's network comes last. Collectives are laid out for it, or else for the first."""
     from jaxsim.formats.detect import read_workload
@@ -61,7 +56,9 @@ def workload_and_networks(
     machines = None if cluster is None else read_cluster(cluster, gpu=gpu)
     workload = read_workload(path, **reading, network=machines or next(iter(sources), None))
     built = [read_network(source, hosts=workload.hosts) for source in sources]
-    return workload, built if machines is None else [*built, machines.network(workload.hosts)]
+    if machines is not None:
+        built.append(machines.network(workload.hosts, every_spine=every_spine))
+    return workload, built
 
 
 def job_from_flags(

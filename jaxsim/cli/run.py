@@ -1,12 +1,14 @@
 """`jaxsim run`."""
 
+import dataclasses
+import functools
 import json
 import re
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxsim.cli import flags, outputs
+from jaxsim.cli import flags, imperfections, outputs
 from jaxsim.cli.reading import with_reading, workload_and_networks
 from jaxsim.cli.startup import cache_compiled_programs
 from jaxsim.errors import JaxsimError, quoted
@@ -54,9 +56,10 @@ def run(
             "Noise on every size and compute time: 0.01 is 1%. By default, the profile's, or none.",
         ),
     ] = None,
-    samples: Annotated[
-        int | None, Option(help="Noisy copies to run with --jitter.  [default: 31]")
-    ] = None,
+    slow_gpu: imperfections.SlowGpu = None,
+    slow_link: imperfections.SlowLink = None,
+    failed_link: imperfections.FailedLink = None,
+    samples: imperfections.Samples = None,
     seed: Annotated[int, Option(help="Seeds the jitter and the ECMP hash.")] = 0,
     tasks: Annotated[
         str | None, Option(metavar="OUT.csv", help="Write each task's start and finish.")
@@ -69,16 +72,16 @@ def run(
     """Simulate a workload on a network."""
     from jaxsim.formats.profile_file import read_profile
     from jaxsim.formats.task_times import write_task_times
-    from jaxsim.simulation.jitter import DEFAULT_SAMPLES, check_jitter, check_samples
+    from jaxsim.network.faults import with_faults
 
     network = network or []
     if not network and cluster is None:
         raise JaxsimError("no network is given.", "add one, like --network star:100Gbps.")
     scaling = None if profile is None else read_profile(profile)
     jitter = (scaling.jitter if scaling else 0.0) if jitter is None else jitter
-    if not check_jitter(jitter) and samples is not None:
-        raise JaxsimError("without jitter, all samples would be equal.", "add --jitter 0.01.")
-    samples = check_samples(DEFAULT_SAMPLES if samples is None else samples)
+    flaws = imperfections.imperfections_of(
+        slow_gpu, slow_link, failed_link, routing=routing, jitter=jitter, samples=samples, seed=seed
+    )
     for flag, path in ("--tasks", tasks), ("--timeline", timeline):
         if path is not None and len(network) + (cluster is not None) > 1:
             raise JaxsimError(f"{flag} holds the times of one run.", "give one --network with it.")
@@ -87,21 +90,35 @@ def run(
         [tasks, timeline, report], [workload, placement, cluster, profile, model, *named, *network]
     )
     graph, networks = workload_and_networks(
-        workload, reading | {"model": model, "seq_len": seq_len}, network, cluster, gpu
+        workload,
+        reading | {"model": model, "seq_len": seq_len},
+        network,
+        cluster,
+        gpu,
+        flaws.on_links,
     )
     for change in map(_link_class, link_class or []):
         networks = [each.with_class(*change) for each in networks]
+    networks = [with_faults(each, flaws.slow_links, flaws.failed_links) for each in networks]
+    if flaws.slow_gpus:
+        slowdown = flaws.slowdown(graph.host_ids)[graph.host]
+        graph = dataclasses.replace(graph, delay=graph.delay * slowdown)
 
-    from jaxsim.analysis.run_summary import summarise
+    from jaxsim.analysis.run_summary import summarise, summarise_hashes
     from jaxsim.report import run as printed
     from jaxsim.simulation.simulation import prepare
 
     cache_compiled_programs()
     prepared = [
-        prepare(graph, each, placement=placement, routing=routing, seed=seed, profile=scaling)
+        functools.partial(prepare, graph, each, placement=placement, profile=scaling)
         for each in networks
     ]
-    summaries = [summarise(simulation, jitter, samples, seed, gradient) for simulation in prepared]
+    summaries = [
+        summarise_hashes(each, flaws.samples, seed, gradient)
+        if flaws.hashed and samples and not jitter
+        else summarise(each(routing=routing, seed=seed), jitter, flaws.samples, seed, gradient)
+        for each in prepared
+    ]
     if tasks is not None:
         write_task_times(tasks, graph, summaries[0].result.start, summaries[0].result.finish)
     notes = [] if timeline is None else outputs.write_timeline(summaries[0].explanation, timeline)

@@ -5,13 +5,16 @@ import itertools
 import json
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from jaxsim.cli import flags, outputs
+from jaxsim.cli.imperfections import with_imperfections
 from jaxsim.cli.progress import progress_bar
 from jaxsim.cli.reading import job_from_flags
-from jaxsim.cli.startup import cache_compiled_programs
+from jaxsim.cli.startup import cache_compiled_programs, join_hosts, stop_gently
 from jaxsim.errors import JaxsimError, quoted
+
+_INTERRUPTED = 130  # the exit status that shells give to control-C
 
 
 def _listed(values: list[str] | None) -> list[str]:
@@ -32,7 +35,9 @@ def _numbers(values: list[str] | None, kind: type, flag: str) -> list[Any]:
 
 
 @flags.with_layout
+@with_imperfections
 def search(
+    flaws: Any,
     model: flags.Model = None,
     cluster: flags.Cluster = None,
     gpu: flags.Gpu = None,
@@ -50,11 +55,17 @@ def search(
     top: Annotated[int, flags.text("K", "How many layouts to show.")] = 10,
     exhaustive: Annotated[
         bool,
-        Option("--exhaustive", help="Simulate every layout that fits. The result is the same."),
+        Option(
+            "--exhaustive", help="Simulate every layout that fits, not only those that can win."
+        ),
     ] = False,
     profile: flags.Profile = None,
     tokens: flags.Tokens = None,
     price: flags.Price = None,
+    distributed: Annotated[
+        bool,
+        Option("--distributed", help="Share the search among the processes of a Slurm or MPI job."),
+    ] = False,
     report: outputs.Report = None,
     as_json: flags.Json = False,
     **settings: Any,
@@ -83,33 +94,39 @@ def search(
         )
     ]
 
+    speaks = join_hosts() if distributed else True
+
     from jaxsim.report import search as printed
     from jaxsim.searching import search as searching
 
     cache_compiled_programs()
     results = []
-    for count, each in cases:
-        with progress_bar(f"Layouts on {count:,} GPUs") as progress:
-            sizes["gpus"] = count
-            results.append(
-                searching.search(
-                    described,
-                    each,
-                    **sizes,
-                    top=top,
-                    exhaustive=exhaustive,
-                    profile=profile,
-                    progress=progress,
-                    **settings,
-                )
-            )
+    with stop_gently(results):
+        for count, each in cases:
+            options = {
+                "top": top,
+                "exhaustive": exhaustive,
+                "profile": profile,
+                "imperfections": flaws,
+            }
+            with progress_bar(f"Layouts on {count:,} GPUs") as progress:
+                given = sizes | {"gpus": count, "progress": progress if speaks else None}
+                results.append(searching.search(described, each, **given, **options, **settings))
+            if results[-1].interrupted:
+                break
+    if not speaks:
+        return
+    if left := len(cases) - len(results):
+        notes = [*notes, f"The search was interrupted before the last {left} of its cases."]
     if report is not None:
         from jaxsim.report.page import write_pages
         from jaxsim.report.search_page import search_page
 
-        write_pages([search_page(each, settings, notes, len(results)) for each in results], report)
+        write_pages([search_page(each, notes, len(results)) for each in results], report)
     print(
         json.dumps(printed.as_json(results, *budget, notes), indent=2)
         if as_json
         else printed.as_text(results, *budget, notes)
     )
+    if left or results[-1].interrupted:
+        raise Exit(_INTERRUPTED)

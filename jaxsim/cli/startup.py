@@ -1,7 +1,14 @@
 """Settings that suit a command and that a library must leave alone."""
 
+import contextlib
 import os
+import signal
+from collections.abc import Iterator, Sized
 from pathlib import Path
+
+from jaxsim.errors import JaxsimError, quoted
+
+_JOINING_SECONDS = 300
 
 
 def cache_compiled_programs() -> None:
@@ -18,3 +25,34 @@ def cache_compiled_programs() -> None:
         return  # without a cache, runs are only slower
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+@contextlib.contextmanager
+def stop_gently(results: Sized) -> Iterator[None]:
+    """A scheduler's SIGTERM acts as control-C, which ends only the work if there are results to show."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not len(results):
+            raise
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
+
+
+def join_hosts() -> bool:
+    """Set up `jax.distributed`. Returns whether this is the process that prints."""
+    import jax
+
+    names = "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+    try:
+        count, own = (int(os.environ[name]) if name in os.environ else None for name in names)
+        jax.distributed.initialize(
+            num_processes=count, process_id=own, initialization_timeout=_JOINING_SECONDS
+        )
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise JaxsimError(
+            f"cannot join the other processes: {quoted(error, 200)}.",
+            f"start it with srun or mpirun, or set JAX_COORDINATOR_ADDRESS, {' and '.join(names)}.",
+        ) from None
+    return jax.process_index() == 0

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsim.engine.fair_share import to_lanes, to_links
 from jaxsim.engine.program import TIE, Costs, Graph
-from jaxsim.engine.sweeps import Entries, Sweeps, least, most, take
+from jaxsim.engine.sweeps import Entries, Sweeps, least, minima, most, take
 
 MARGIN = 1e-9  # relative: keeps a bound below every event that it must not tie with
 _ROUNDING = 1e-13  # relative to the sum of all durations: covers the error of the running sum
@@ -105,7 +105,7 @@ def safe_times(
     claimed = take(graph.next_transfer, task)
     threat = jnp.where(claimed == task, begins, soonest + take(ahead.to_transfer, task))
     claims = jnp.where(heads.transfers, heads.event, threat * (1 - MARGIN))
-    horizon = (soonest + take(ahead.to_elsewhere, task)).min() * (1 - MARGIN)
+    horizon = minima(soonest + take(ahead.to_elsewhere, task))[0] * (1 - MARGIN)
     claiming = heads.transfers | (claims < horizon)
     hops = on.expand(graph.routes, take(graph.route, claimed), claiming)
     # Events that are ordered against each other must agree on whether they are safe.

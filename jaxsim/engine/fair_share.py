@@ -66,22 +66,23 @@ def to_lanes(
 def fair_rates(on: Sweeps, hops: Entries, lanes: int, bandwidth: Float[Array, " links"]) -> Filling:
     """`hops` are those of the sending lanes. Each of these crosses a link of finite bandwidth."""
 
-    def fill(state: tuple[Entries, Array, Filling]) -> tuple[Entries, Array, Filling]:
-        hops, spare, before = state
-        (load,) = on.fold(
-            hops, lambda _, link, share: [(link, share)], (add, jnp.zeros_like(spare))
-        )
-        level = jnp.abs(spare) / load  # rounding can leave a full link a hair below zero
+    def fill(state: tuple[Entries, Array, Array, Filling]) -> tuple[Entries, Array, Array, Filling]:
+        hops, spare, load, before = state
+        level = jnp.abs(spare / load)  # rounding can leave either a hair below zero
         offer = to_lanes(on, hops, least, jnp.full(lanes, jnp.inf), level)
         lowest = to_links(on, hops, least, jnp.full_like(spare, jnp.inf), offer)
         settles = lowest >= level * (1 - TIE)
         rate = to_lanes(on, hops, most, before.rate, jnp.where(settles, lowest, _UNFROZEN))
         rest = on.keep(hops, lambda lane: take(rate, lane) < 0)
-        taken = least(-rate, jnp.zeros(lanes))
-        spare = to_links(on, hops.only_if(rest.used.any()), add, spare, taken, weighted=True)
+        frozen = on.keep(hops.only_if(rest.used.any()), lambda lane: take(rate, lane) >= 0)
+
+        def withdraw(lane: Array, link: Array, share: Array) -> list[tuple[Array, Array]]:
+            return [(link, -share * take(rate, lane)), (link, -share)]
+
+        left = on.fold(frozen, withdraw, (add, spare), (add, load))
 
         # Only derivatives read the order; a plain run compiles it away.
-        now, settles = before.rounds + 1, settles & (load > 0)
+        now, settles = before.rounds + 1, settles & (lowest < jnp.inf)
         filling = Filling(
             rate,
             jnp.where((before.frozen_in == 0) & (rate >= 0), now, before.frozen_in),
@@ -89,10 +90,14 @@ def fair_rates(on: Sweeps, hops: Entries, lanes: int, bandwidth: Float[Array, " 
             jnp.where(settles, load, before.load),
             now,
         )
-        return rest, spare, filling
+        return rest, left[0], left[1], filling
 
     nothing = no_filling(lanes, len(bandwidth))._replace(rate=jnp.full(lanes, _UNFROZEN))
-    filling = lax.while_loop(lambda s: on.any(s[0].used > 0), fill, (hops, bandwidth, nothing))[2]
+    (load,) = on.fold(
+        hops, lambda _, link, share: [(link, share)], (add, jnp.zeros_like(bandwidth))
+    )
+    start = hops, bandwidth, load, nothing
+    filling = lax.while_loop(lambda state: on.any(state[0].used > 0), fill, start)[3]
     return filling._replace(rate=most(filling.rate, jnp.zeros(lanes)))
 
 

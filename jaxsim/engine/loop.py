@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsim.engine.clocks import Heads, Lookahead, safe_times
 from jaxsim.engine.fair_share import fair_rates
 from jaxsim.engine.program import TIE, Costs, Graph, Outcome, Status
+from jaxsim.engine.reuse import FEWEST_LANES, Rates, no_rates, updated_rates
 from jaxsim.engine.sweeps import Sweeps, least, minima, most, take
 
 
@@ -25,10 +26,10 @@ class Tape(NamedTuple):
     ended_in: Int[Array, " tasks"]
 
 
-# A step with local clocks costs about two without. Where one does not bring this many times the
-# events, it is left out for a while, and for twice as long each time.
-_WORTHWHILE = 2.5
-_LONGEST_PAUSE = 32
+# A step with local clocks costs several without. Where one does not do the work of this many, it is
+# left out for a while, and for twice as long each time.
+_WORTHWHILE = 4
+_LONGEST_PAUSE = 128
 
 
 class _Local(NamedTuple):
@@ -44,6 +45,7 @@ class _State(NamedTuple):
     sending: Bool[Array, " lanes"]
     left: Float[Array, " lanes"]  # bytes still to move at `clock`
     clock: Float[Array, " lanes"]
+    rates: Rates
     now: Float[Array, ""]  # nothing happens before this any more
     local: _Local
     finish: Float[Array, " tasks"]
@@ -75,6 +77,14 @@ def _release(
     return jnp.where(woken, start + delay, state.release), jnp.where(woken, blocker, state.blocker)
 
 
+def _moments(times: Array, order: Array | None, wanted: Array) -> Array:
+    """About how many steps one clock would take for these events: their hashes, counted up to 32."""
+    bits = (lax.bitcast_convert_type(times, jnp.uint64) >> 16).astype(jnp.uint32)
+    bits += 0 if order is None else order.astype(jnp.uint32)
+    flags = jnp.where(wanted, jnp.uint32(1) << (bits * jnp.uint32(0x9E3779B1) >> 27), 0)
+    return lax.population_count(jnp.bitwise_or.reduce(flags))
+
+
 def _run_ahead(
     on: Sweeps,
     graph: Graph,
@@ -90,7 +100,7 @@ def _run_ahead(
 
     def attempt() -> tuple[Array, Array, _Local]:
         safe, early, lag = safe_times(on, graph, ahead, heads, state.local.lag, floor, order)
-        worthwhile = (due | early).sum(dtype=jnp.int32) >= _WORTHWHILE * due.sum(dtype=jnp.int32)
+        worthwhile = _moments(heads.event, order, due | early) >= _WORTHWHILE
         pause = jnp.where(worthwhile, 0, jnp.minimum(2 * state.local.pause + 1, _LONGEST_PAUSE))
         return most(until, safe), due | early, _Local(lag, state.steps + 1 + pause // 4, pause)
 
@@ -114,8 +124,15 @@ def _step(
     left = jnp.where(state.sending, state.left, size)
     clock = jnp.where(state.sending & (ahead is not None), state.clock, state.now)
 
-    hops = on.expand(graph.routes, take(graph.route, task), sending)
-    rate = fair_rates(on, hops, len(task), costs.bandwidth).rate
+    route, rates = take(graph.route, task), state.rates
+    if len(task) < FEWEST_LANES:
+        rate = fair_rates(
+            on, on.expand(graph.routes, route, sending), len(task), costs.bandwidth
+        ).rate
+    else:
+        went_on = state.sending & (rates.rate > 0)
+        rates = updated_rates(on, graph, costs.bandwidth, rates, route, sending, went_on)
+        rate = rates.rate
     ends = jnp.where(rate > 0, clock + left / rate, jnp.inf)
     event = jnp.where(transfers, jnp.where(sending, ends, release), jnp.inf)
 
@@ -127,7 +144,7 @@ def _step(
     due, order, local = event <= until * (1 + TIE), None, state.local
     if state.tape is not None:
         order = (2 * take(graph.kind, task) + sending).astype(float)
-        due &= order == jnp.where(due, order, jnp.inf).min()
+        due &= order == minima(jnp.where(due, order, jnp.inf))[0]
     if ahead is not None:
         heads = Heads(task, blocker, delay, release, transfers, sending, clock, left, event)
         until, due, local = _run_ahead(on, graph, ahead, state, heads, floor, order, until, due)
@@ -152,6 +169,7 @@ def _step(
         sending=sending ^ due,
         left=left,
         clock=until,
+        rates=rates,
         now=jnp.where(certain, jnp.maximum(earliest, state.now), state.now),
         local=local,
         finish=on.store(state.finish, task, jnp.where(waits, release, most(until, release)), done),
@@ -172,6 +190,7 @@ def _run(
         sending=zero > 0,
         left=zero,
         clock=zero,
+        rates=no_rates(len(zero), costs.bandwidth),
         local=_Local(zero - jnp.inf, jnp.int32(0), jnp.int32(0)),
         now=jnp.zeros(()),
         finish=jnp.where(jnp.arange(len(graph.lane)) == graph.padding, 0, jnp.inf),

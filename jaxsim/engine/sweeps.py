@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-BLOCK = 4  # entries listed at a time: most rows then take one iteration
 _WORD = 32
 
 T = TypeVar("T")
@@ -47,7 +46,11 @@ def most(a: Array, b: Array, /) -> Array:
 
 
 def minima(*arrays: Array) -> Sequence[Array]:
-    """The least value of each array, in one pass."""
+    """The least value of each array, in one pass.
+
+    Inside a kernel use this, never a plain reduction of floats: from 4,096 values on, XLA hands
+    that to a library which it cannot call from the one CPU function.
+    """
     start = (np.float64(np.inf),) * len(arrays)
     return lax.reduce(arrays, start, lambda a, b: tuple(map(least, a, b)), (0,))
 
@@ -56,16 +59,17 @@ class Rows(NamedTuple):
     """A ragged table: row r is `start[r] : start[r + 1]` of each column."""
 
     start: Int[Array, " rows+1"]
-    columns: tuple[Array, ...]  # with at least BLOCK entries of padding at the end
+    columns: tuple[Array, ...]
     slots: int  # the most entries that the lanes' rows can have at once
 
 
 class Entries(NamedTuple):
-    """A list of (lane, columns of a ragged table)."""
+    """The entries of some lanes' rows: a slot is a lane for Serial, and an entry for Parallel."""
 
     lane: Int[Array, " slots"]
-    columns: tuple[Array, ...]
-    used: Array  # which slots hold an entry: a count for Serial, a mask for Parallel
+    columns: tuple[Array, ...]  # the whole table's for Serial, each slot's for Parallel
+    used: Array  # which slots are in use: a count for Serial, a mask for Parallel
+    rows: tuple[Array, ...] = ()  # for Serial: where the table's rows start, and each lane's row
 
     def only_if(self, wanted: Bool[Array, ""]) -> "Entries":
         """All of the entries, or none."""
@@ -99,16 +103,15 @@ class Sweeps(Protocol):
 
 
 def _put(table: Array, position: Array, value: Array) -> Array:
-    """Write one value, or a block of them."""
     unsigned = lax.convert_element_type(position, jnp.uint32)
-    return lax.dynamic_update_slice_in_dim(table, lax.reshape(value, (value.size,)), unsigned, 0)
+    return lax.dynamic_update_slice_in_dim(table, lax.reshape(value, (1,)), unsigned, 0)
 
 
-def _each(count: Array, body: Callable[[Array, T], T], state: T, stride: int = 1) -> T:
+def _each(end: Array, body: Callable[[Array, T], T], state: T, begin: Array | int = 0) -> T:
     def step(carry: tuple[Array, T]) -> tuple[Array, T]:
-        return carry[0] + stride, body(*carry)
+        return carry[0] + 1, body(*carry)
 
-    return lax.while_loop(lambda carry: carry[0] < count, step, (jnp.int32(0), state))[1]
+    return lax.while_loop(lambda carry: carry[0] < end, step, (jnp.int32(begin), state))[1]
 
 
 def _each_flagged(flags: Array, body: Callable[[Array, T], T], state: T) -> T:
@@ -128,20 +131,6 @@ def _each_flagged(flags: Array, body: Callable[[Array, T], T], state: T) -> T:
     return _each(jnp.int32(len(words)), each_bit, state)
 
 
-def _no_entries(slots: int, like: Sequence[Array]) -> Entries:
-    columns = tuple(jnp.zeros(slots, column.dtype) for column in like)
-    return Entries(jnp.zeros(slots, jnp.int32), columns, jnp.int32(0))
-
-
-def _read(entries: Entries, slot: Array) -> list[Array]:
-    return [take(column, slot) for column in (entries.lane, *entries.columns)]
-
-
-def _write(entries: Entries, slot: Array, lane: Array, values: Sequence[Array]) -> Entries:
-    columns = (_put(old, slot, new) for old, new in zip(entries.columns, values, strict=True))
-    return Entries(_put(entries.lane, slot, lane), tuple(columns), entries.used)
-
-
 class Serial:
     def any(self, flags: Array) -> Bool[Array, ""]:
         return flags.any()
@@ -151,39 +140,39 @@ class Serial:
         return Entries(lane, (), jnp.int32(count))
 
     def expand(self, table: Rows, row: Array, live: Array) -> Entries:
-        def append_lane(lane: Array, entries: Entries) -> Entries:
-            its_row = take(row, lane)
-            begin = take(table.start, its_row)
-            count = take(table.start, its_row + 1) - begin
+        def append(lane: Array, listed: tuple[Array, Array]) -> tuple[Array, Array]:
+            return _put(*listed, lane), listed[1] + 1
 
-            # A block may run past the row's end; the next lane writes over that.
-            def append(offset: Array, entries: Entries) -> Entries:
-                at = lax.convert_element_type(begin + offset, jnp.uint32)
-                blocks = [lax.dynamic_slice_in_dim(column, at, BLOCK) for column in table.columns]
-                return _write(entries, entries.used + offset, lax.broadcast(lane, (BLOCK,)), blocks)
-
-            return _each(count, append, entries, BLOCK)._replace(used=entries.used + count)
-
-        return _each_flagged(live, append_lane, _no_entries(table.slots + BLOCK, table.columns))
+        lanes, count = _each_flagged(live, append, (jnp.zeros(len(row), jnp.int32), jnp.int32(0)))
+        return Entries(lanes, table.columns, count, (table.start, row))
 
     def keep(self, entries: Entries, wanted: Callable[[Array], Array]) -> Entries:
-        def move(slot: Array, kept: Entries) -> Entries:
-            lane, *values = _read(entries, slot)
-            return _write(kept, kept.used, lane, values)._replace(used=kept.used + wanted(lane))
+        def move(slot: Array, kept: tuple[Array, Array]) -> tuple[Array, Array]:
+            lane = take(entries.lane, slot)
+            return _put(*kept, lane), kept[1] + wanted(lane)
 
-        return _each(entries.used, move, _no_entries(len(entries.lane), entries.columns))
+        lanes, count = _each(entries.used, move, (jnp.zeros_like(entries.lane), jnp.int32(0)))
+        return entries._replace(lane=lanes, used=count)
 
     def fold(self, entries: Entries, visit: Visit, *tables: tuple[Combine, Array]) -> list[Array]:
-        def update(slot: Array, totals: list[Array]) -> list[Array]:
-            found = visit(*_read(entries, slot))
-            return [
-                _put(total, position, combine(take(total, position), value))
-                for (combine, _), total, (position, value) in zip(
-                    tables, totals, found, strict=True
-                )
-            ]
+        def each_lane(slot: Array, totals: list[Array]) -> list[Array]:
+            lane = take(entries.lane, slot)
 
-        return _each(entries.used, update, [table for _, table in tables])
+            def update(entry: Array, totals: list[Array]) -> list[Array]:
+                found = visit(lane, *(take(column, entry) for column in entries.columns))
+                return [
+                    _put(total, position, combine(take(total, position), value))
+                    for (combine, _), total, (position, value) in zip(
+                        tables, totals, found, strict=True
+                    )
+                ]
+
+            if not entries.rows:
+                return update(slot, totals)
+            start, row = entries.rows[0], take(entries.rows[1], lane)
+            return _each(take(start, row + 1), update, totals, take(start, row))
+
+        return _each(entries.used, each_lane, [table for _, table in tables])
 
     def store(self, table: Array, position: Array, value: Array, lanes: Array) -> Array:
         def update(lane: Array, table: Array) -> Array:

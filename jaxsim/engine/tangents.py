@@ -22,7 +22,7 @@ from jaxsim.engine.clocks import group_minimum
 from jaxsim.engine.fair_share import Filling, fair_rates, no_filling, pull_rates, push_rates
 from jaxsim.engine.loop import Tape, task_at
 from jaxsim.engine.program import Costs, Graph
-from jaxsim.engine.sweeps import Entries, Sweeps, add, take
+from jaxsim.engine.sweeps import Entries, Sweeps, add, minima, take
 
 
 class Record(NamedTuple):
@@ -70,10 +70,10 @@ def _events(on: Sweeps, record: Record, task: Array, step: Array) -> _Events:
 
     lane = jnp.arange(len(task), dtype=jnp.int32)
     # A lone event needs no search for its group: the rates outside it do not change.
-    several = due.sum() > 1
+    several = due.sum(dtype=jnp.int32) > 1
     own = jnp.where(due, lane.astype(float), jnp.inf)
     first = group_minimum(on, graph, hops.only_if(several), own, sends)
-    first = jnp.where(several, first, own.min())
+    first = jnp.where(several, first, minima(own)[0])
     touched = sends & (first < jnp.inf)
     leader = jnp.where(touched, first, lane).astype(jnp.int32)
 

@@ -12,8 +12,7 @@ from jaxsim.formats.dot_writer import TRAFFIC_STYLE, cluster, host_list, node
 from jaxsim.formats.text import FilePath
 from jaxsim.specs.job import Job
 from jaxsim.specs.profile import Profile
-from jaxsim.training.traffic import GATHERS, REDUCES, REPLICATES
-from jaxsim.training.unfolding import ranks_by_stage
+from jaxsim.training.traffic import GATHERS, REDUCES, REPLICATES, ranks_by_stage
 from jaxsim.units import format_bytes, format_time
 
 _MARK_STYLE = {"duration": "0", "shape": "oval", "fillcolor": "#d5e8d4"}

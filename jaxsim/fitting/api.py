@@ -18,8 +18,8 @@ from jaxsim.fitting.traces import TraceTimes
 from jaxsim.formats.run_table import read_given
 from jaxsim.formats.text import FilePath
 from jaxsim.network.topology import LINK_CLASSES, Network
-from jaxsim.simulation.jitter import check_seed
 from jaxsim.simulation.profiles import resolve_profile
+from jaxsim.specs.imperfections import check_seed
 from jaxsim.specs.profile import RANGES, Evidence, Profile, Range, SlowLink
 from jaxsim.training.api import ClusterLike, ModelLike, ProfileLike
 from jaxsim.training.memory import usable_bytes

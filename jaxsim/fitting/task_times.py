@@ -19,8 +19,8 @@ from jaxsim.fitting.runs import with_values
 from jaxsim.fitting.solver import Values
 from jaxsim.formats.text import FilePath
 from jaxsim.network.topology import LINK_CLASSES, Network
-from jaxsim.simulation.jitter import MAX_JITTER
 from jaxsim.simulation.simulation import prepare
+from jaxsim.specs.imperfections import MAX_JITTER
 from jaxsim.specs.profile import Profile
 from jaxsim.workload.graph import Workload
 

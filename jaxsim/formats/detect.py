@@ -18,7 +18,6 @@ from jaxsim.formats.host_maps import read_mapping
 from jaxsim.formats.layer_entries import is_layer_graph
 from jaxsim.formats.layer_graph import parse_layer_graph
 from jaxsim.formats.megatron_args import is_megatron_args
-from jaxsim.formats.network_files import read_network
 from jaxsim.formats.ns3_topology import is_ns3_topology
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, read_text
@@ -27,8 +26,6 @@ from jaxsim.network.topology import Network
 from jaxsim.specs.hardware import Cluster
 from jaxsim.specs.model import Model
 from jaxsim.workload.graph import Workload
-
-__all__ = ["read_network", "read_workload"]
 
 _EXAMPLE = "example:"
 

@@ -13,8 +13,7 @@ from jaxsim.formats.dot_syntax import Attributes, DotGraph
 from jaxsim.formats.text import FilePath, number, whole
 from jaxsim.network.collectives import MAX_EDGES, Phase, phases
 from jaxsim.network.topology import MAX_NODES
-from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Workload
-from jaxsim.workload.patterns import patterns_of
+from jaxsim.workload.graph import NO_TRAFFIC, CycleError, Patterns, Workload
 
 _ROUTE = ("src", "dst", "share", "steps", "sent")
 _GROUP = ("collective", "hosts", "algorithm", "domain")
@@ -61,7 +60,7 @@ class Tasks:
     def workload(self, name: str) -> Workload:
         self._add_all()
         names, delay, size, host, pattern, streams, lines = zip(*self._rows, strict=True)
-        patterns = patterns_of(self._patterns)
+        patterns = Patterns.of_phases(self._patterns)
         with self._placed("the graph", None):
             listed = hosts_of(self._graph.attributes, "hosts")
         used = np.r_[host, patterns.src, patterns.dst]

@@ -1,6 +1,6 @@
 """Figures, reports and timelines from Python. The plotting libraries load only for the first two."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxsim.analysis.explanation import Explanation, explain
 from jaxsim.analysis.run_study import RunStudy
@@ -26,15 +26,13 @@ def _explained(subject: Run) -> Explanation:
     return subject if isinstance(subject, Explanation) else explain(subject, gradient=False)
 
 
-def _page(subject: Run | Search | Fit, pins: dict[str, Any]) -> "Page":
+def _page(subject: Run | Search | Fit) -> "Page":
     from jaxsim.report.fit_page import fit_page
     from jaxsim.report.run_page import run_page, step_page
     from jaxsim.report.search_page import search_page
 
     if isinstance(subject, Search):
-        return search_page(subject, pins)
-    if pins:
-        raise JaxsimError(f"{', '.join(pins)} can be given only with a search.", "leave it out.")
+        return search_page(subject)
     if isinstance(subject, Fit):
         return fit_page(subject)
     if not isinstance(subject, Run):
@@ -49,18 +47,18 @@ def _page(subject: Run | Search | Fit, pins: dict[str, Any]) -> "Page":
     return run_page(why, why.study.simulation, why.study.simulation.workload.notes)
 
 
-def figures(subject: Run | Search | Fit, **pins: Any) -> "dict[str, Figure]":
-    """The matplotlib figures of a report, by name. For a search, `pins` are those it was given."""
-    sections = _page(subject, pins).sections
+def figures(subject: Run | Search | Fit) -> "dict[str, Figure]":
+    """The matplotlib figures of a report, by name."""
+    sections = _page(subject).sections
     return {section.name: section.figure for section in sections if section.figure}
 
 
-def write_report(subject: Run | Search | Fit, path: FilePath, **pins: Any) -> None:
-    """Write one HTML file that works offline. For a search, `pins` are those it was given."""
+def write_report(subject: Run | Search | Fit, path: FilePath) -> None:
+    """Write one HTML file that works offline."""
     from jaxsim.report.page import write_pages
 
     check_writable(path)
-    write_pages([_page(subject, pins)], path)
+    write_pages([_page(subject)], path)
 
 
 def write_timeline(subject: Run, path: FilePath) -> None:

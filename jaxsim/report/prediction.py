@@ -5,7 +5,17 @@ from typing import Any
 
 from jaxsim.analysis.explanation import Explanation
 from jaxsim.report import explanation
-from jaxsim.report.text import Grid, counted, error_bar, paragraphs, remarks, table
+from jaxsim.report.text import (
+    Grid,
+    counted,
+    error_bar,
+    paragraphs,
+    percentiles,
+    remarks,
+    shortened,
+    table,
+    usual_range,
+)
 from jaxsim.specs.hardware import GIB
 from jaxsim.specs.job import Job
 from jaxsim.training.prediction import Prediction
@@ -51,6 +61,10 @@ def as_json(
         "relative_error": found.error,
         "warnings": found.warnings,
         "notes": list(notes),
+        "perfect_step_time_s": found.perfect.step_time,
+        "spread": {"samples": len(found.samples), **percentiles(found.samples)}
+        if found.samples
+        else None,
         "fullest_stage": found.fullest_stage,
         **({"days": found.days(tokens)} if tokens else {}),
         **({"cost": found.cost(tokens, price)} if tokens and price else {}),
@@ -104,6 +118,28 @@ def budget_line(found: Prediction, tokens: float, price: float | None) -> str:
     )
 
 
+def imperfection_facts(found: Prediction) -> list[tuple[str, str]]:
+    if not (flaws := found.imperfections):
+        return []
+    words = [
+        *(f"GPU {rank} takes {factor:g}x" for rank, factor in flaws.slow_gpus),
+        *(f"{link} takes {factor:g}x" for link, factor in flaws.slow_links),
+        *(f"{link} has failed" for link in flaws.failed_links),
+        *["ECMP"] * flaws.hashed,
+        *[f"{100 * flaws.jitter:g}% jitter"] * bool(flaws.jitter),
+        *[f"{100 * flaws.expert_imbalance:g}% expert imbalance"] * bool(flaws.expert_imbalance),
+    ]
+    perfect = found.perfect.step_time
+    cost = (
+        f"{found.step_time / perfect - 1:+.1%} on the {format_time(perfect)} of a perfect cluster"
+    )
+    facts = [("Imperfections", f"{shortened(', '.join(words))}: {cost}")]
+    if found.samples:
+        median = f"the step time is the median of {counted(len(found.samples), 'sample')}"
+        facts.append(("Spread", f"{usual_range(found.samples)}; {median}"))
+    return facts
+
+
 def _options(job: Job) -> str:
     names = "sequence_parallel", "tp_overlap", "dp_overlap", "ep_overlap", "flash_attention"
     return (
@@ -127,7 +163,7 @@ def time_table(found: Prediction) -> list[str]:
     rows = [
         (part, format_time(seconds), f"{seconds / found.step_time:.1%}")
         for part, seconds in time_parts(found).items()
-        if seconds > 1e-9 * found.step_time
+        if abs(seconds) > 1e-9 * found.step_time
     ]
     return Grid(("Where the time goes", "", ""), rows, "<>>").lines(indented=True)
 
@@ -147,6 +183,7 @@ def as_text(
     job, rate = found.job, found.tokens_per_second
     facts = [
         ("Step time", format_time(found.step_time) + error_bar(found.step_time, found.error)),
+        *imperfection_facts(found),
         (
             "Throughput",
             f"{rate:,.0f} tokens/s, {rate / job.gpus:,.0f} per GPU; MFU {found.mfu:.1%}",

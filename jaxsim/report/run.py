@@ -8,7 +8,16 @@ import numpy as np
 from jaxsim.analysis.run_study import Spread
 from jaxsim.analysis.run_summary import PROBE_JITTER, RunSummary
 from jaxsim.report import explanation, replay
-from jaxsim.report.text import counted, error_bar, paragraphs, ranges, remarks, table
+from jaxsim.report.text import (
+    counted,
+    error_bar,
+    paragraphs,
+    percentiles,
+    ranges,
+    remarks,
+    table,
+    usual_range,
+)
 from jaxsim.units import format_bytes, format_time
 from jaxsim.workload.graph import Workload
 
@@ -37,19 +46,20 @@ def _notes(summary: RunSummary) -> list[str]:
     notes = [f"{source.name}: {note}" for source in (workload, network) for note in source.notes]
     if workload.hosts_are_nodes and np.array_equal(summary.simulation.placement, workload.host_ids):
         notes.append(f"{workload.name}: Its transfers' ends were taken as nodes of the topology.")
+    elif workload.hosts_are_nodes and network.numbered:
+        notes.append(
+            f"{workload.name}: Its transfers' ends were placed on other nodes than they name."
+        )
     return notes
 
 
 def _spread_json(spread: Spread) -> dict[str, Any]:
-    names = "min_s", "p5_s", "median_s", "p95_s", "max_s"
     return {
         "sigma": spread.jitter,
         "samples": len(spread.makespans),
         "seed": spread.seed,
         "noiseless_s": spread.noiseless,
-        **dict(
-            zip(names, np.percentile(spread.makespans, [0, 5, 50, 95, 100]).tolist(), strict=True)
-        ),
+        **percentiles(spread.makespans),
     }
 
 
@@ -101,7 +111,6 @@ def _facts(summary: RunSummary) -> list[str]:
     workload, network = summary.simulation.workload, summary.simulation.network
     rows = [("Makespan", format_time(summary.makespan, 6))]
     if spread := summary.spread:
-        low, high = map(format_time, np.percentile(spread.makespans, [5, 95]))
         rows[0] = (
             "Makespan",
             f"{rows[0][1]}, the median of {counted(len(spread.makespans), 'sample')}",
@@ -109,12 +118,12 @@ def _facts(summary: RunSummary) -> list[str]:
         noiseless = format_time(spread.noiseless)
         rows.append(
             (
-                f"Jitter {100 * spread.jitter:g}%",
-                f"{low} to {high} (5th to 95th percentile); {noiseless} without",
+                f"Jitter {100 * spread.jitter:g}%" if spread.jitter else "ECMP hashes",
+                f"{usual_range(spread.makespans)}; {noiseless} without",
             )
         )
     if (error := _error(summary)) is not None:
-        rows.append(("Error bar", error_bar(summary.makespan, error).strip()))
+        rows.append(("Error bar", f"on the network cost,{error_bar(summary.network_cost, error)}"))
     cost = f"{format_time(summary.network_cost)}, {_cost_share(summary)} of the makespan"
     nodes = ranges(summary.simulation.placement.tolist())
     rows += [

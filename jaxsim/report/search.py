@@ -32,6 +32,7 @@ def _case_json(result: Search, tokens: float | None, price: float | None) -> dic
         "candidates": result.candidates,
         "feasible": result.feasible,
         "simulated": result.simulated,
+        "interrupted": result.interrupted,
         "best": [entry(found) for found in result.best],
         "closest": result.closest and entry(result.closest),
         "megatron_flags": " ".join(launch_flags(job)) if result.best else None,
@@ -66,9 +67,23 @@ def layout_cells(found: Prediction) -> dict[str, str]:
     return {name: str(cell) for name, cell in cells.items()}
 
 
+def _perfect(found: Prediction) -> dict[str, str]:
+    return {"if perfect": format_time(found.perfect.step_time)} if found.imperfections else {}
+
+
+def warnings(result: Search) -> list[str]:
+    text = "the search was interrupted, so these are only the best so far."
+    return [*[text] * result.interrupted, *first_of(result).warnings]
+
+
 def _ranking(best: Sequence[Prediction]) -> list[str]:
     rows = [
-        {"#": str(rank), "step": format_time(found.step_time), **layout_cells(found)}
+        {
+            "#": str(rank),
+            "step": format_time(found.step_time),
+            **_perfect(found),
+            **layout_cells(found),
+        }
         for rank, found in enumerate(best, 1)
     ]
     return table(
@@ -109,9 +124,13 @@ def _case(result: Search, tokens: float | None, price: float | None) -> list[lis
     return [
         heading,
         _ranking(result.best),
+        table(
+            [(f"{name} of the first", text) for name, text in prediction.imperfection_facts(first)],
+            "<<",
+        ),
         budget,
         _flags(first),
-        remarks("Warning", first.warnings),
+        remarks("Warning", warnings(result)),
     ]
 
 

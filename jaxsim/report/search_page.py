@@ -1,16 +1,15 @@
 """The report of a search."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxsim.report import charts, prediction
 from jaxsim.report import search as summary
-from jaxsim.report.frontier import TOLERANCE, Frontier, frontier
 from jaxsim.report.page import MOST_ROWS, Page, Section
 from jaxsim.report.run_page import memory_section
 from jaxsim.report.text import Grid
+from jaxsim.searching.frontier import TOLERANCE, Frontier, frontier
 from jaxsim.searching.search import Search
 from jaxsim.specs.hardware import GIB
 from jaxsim.units import format_bandwidth, format_time
@@ -26,8 +25,8 @@ def _grid(found: Frontier, best: int, most_rows: int) -> Grid:
     return Grid(header, [list(row.values()) for row in rows], ">" * (len(header) - 5) + "<" * 5)
 
 
-def _frontier_sections(result: Search, pins: dict[str, Any], most_rows: int) -> list[Section]:
-    found, best = frontier(result, pins), result.best[0]
+def _frontier_sections(result: Search, most_rows: int) -> list[Section]:
+    found, best = frontier(result), result.best[0]
     figure = charts.time_against_memory(
         found.memory / GIB,
         np.array([layout.step_time for layout in found.layouts]),
@@ -39,7 +38,7 @@ def _frontier_sections(result: Search, pins: dict[str, Any], most_rows: int) -> 
     reach = (
         f"That holds to {TOLERANCE:.0%} among all that fit.{until}"
         if found.reach
-        else "That holds among those drawn: give the search's pins to look for others."
+        else "That holds among those drawn."
     )
     return [
         Section(
@@ -59,9 +58,7 @@ def _frontier_sections(result: Search, pins: dict[str, Any], most_rows: int) -> 
     ]
 
 
-def search_page(
-    result: Search, pins: dict[str, Any], notes: Sequence[str] = (), cases: int = 1
-) -> Page:
+def search_page(result: Search, notes: Sequence[str] = (), cases: int = 1) -> Page:
     """One of `cases` pages, which share a file and so its rows."""
     first = summary.first_of(result)
     job, cluster = first.job, first.job.cluster
@@ -71,7 +68,7 @@ def search_page(
     counts = {"Layouts": f"{result.candidates:,}", "That fit": f"{result.feasible:,}"}
     if result.best:
         headline = {"Best step time": format_time(first.step_time), "MFU": f"{first.mfu:.1%}"}
-        sections = _frontier_sections(result, pins, max(10, MOST_ROWS // cases))
+        sections = _frontier_sections(result, max(10, MOST_ROWS // cases))
     else:
         headline, sections = {}, [memory_section(first)]
         notes = [f"Nothing fits. The closest is {prediction.layout_line(job)}.", *notes]
@@ -80,5 +77,5 @@ def search_page(
         prediction.job_line(job) + fabric * (cluster.topology is None),
         headline | counts,
         sections,
-        [*notes, *first.warnings],
+        [*notes, *summary.warnings(result)],
     )

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxsim.errors import printable
 from jaxsim.units import format_time
 
@@ -71,4 +73,15 @@ def ranges(numbers: Sequence[int], most: int = MOST_RANGES) -> str:
 def error_bar(seconds: float, error: float | None) -> str:
     if error is None:
         return ""
-    return f" +/- {format_time(seconds * error, 2)} ({error:.1%}, which held for 9 in 10 unseen measurements)"
+    rounded = format_time(float(f"{seconds * error:.2g}"))
+    return f" +/- {rounded} ({error:.1%}, which held for 9 in 10 unseen measurements)"
+
+
+def percentiles(samples: Sequence[float] | np.ndarray) -> dict[str, float]:
+    names = "min_s", "p5_s", "median_s", "p95_s", "max_s"
+    return dict(zip(names, np.percentile(samples, [0, 5, 50, 95, 100]).tolist(), strict=True))
+
+
+def usual_range(samples: Sequence[float] | np.ndarray) -> str:
+    low, high = map(format_time, np.percentile(samples, [5, 95]))
+    return f"{low} to {high} (5th to 95th percentile)"

@@ -53,7 +53,9 @@ def shared_out() -> Iterator[Callable[[Times, Sequence[int]], Sequence[float]]]:
             raise KeyboardInterrupt
         found = table[:, :-1].T.ravel()[: len(items)]
         if len(failed := np.flatnonzero(np.isnan(found))):
-            times([items[index] for index in failed])  # so that every host raises the same error
+            times(
+                [items[index] for index in failed.tolist()]
+            )  # so that every host raises the same error
         return found.tolist()
 
     with _deferred_interrupts() as caught:

@@ -42,6 +42,7 @@ class Search:
     simulated: int
     closest: Prediction | None = None  # if nothing fits, what needs the least memory
     interrupted: bool = False  # if so, `best` holds only the best so far
+    pins: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def _by_pipeline(
@@ -172,8 +173,8 @@ def search(
     feasible = np.flatnonzero(peak <= usable_bytes(cluster.gpu))
     if not len(feasible):
         job = space.job(int(peak.argmin()))
-        return Search([], len(peak), 0, 0, Prediction.of(job, profile))
+        return Search([], len(peak), 0, 0, Prediction.of(job, profile), pins=pins)
     best, simulated, interrupted = _rank(
         space, feasible, profile, imperfections, top, exhaustive, progress
     )
-    return Search(best, len(peak), len(feasible), simulated, interrupted=interrupted)
+    return Search(best, len(peak), len(feasible), simulated, None, interrupted, pins)

@@ -68,6 +68,11 @@ class Batched:
             jax.shard_map(batch, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
         )
 
+    @property
+    def shapes(self) -> int:
+        """How many programs it has compiled."""
+        return len(self._compiled)
+
     def _run(self, common: tuple, members: list[tuple], width: int, shape: tuple) -> list[Any]:
         # Two widths only, since each is compiled: a full batch, or one member for each device.
         width = width if len(members) > jax.local_device_count() else jax.local_device_count()

@@ -6,13 +6,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from jaxsim.arrays import mix
-from jaxsim.specs.imperfections import (  # noqa: F401
-    DEFAULT_SAMPLES,
-    MAX_JITTER,
-    check_jitter,
-    check_samples,
-    check_seed,
-)
+from jaxsim.specs.imperfections import check_jitter, check_seed
 
 
 def lognormal(spread: float, *keys: ArrayLike, largest_of: int = 1) -> np.ndarray:

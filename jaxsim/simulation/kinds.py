@@ -3,6 +3,8 @@
 Colour refinement, with whole sweeps along the dependencies in place of single hops.
 """
 
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from jaxsim.arrays import Ragged, classes, distinct, hash_rows, mix, rounded_bit
 from jaxsim.simulation.packing import Tasks
 
 _MOST_ROUNDS = 8
+_WIDE = 24  # tasks to a level, from which NumPy repays its calls
 
 
 class Kinds(NamedTuple):
@@ -21,11 +24,42 @@ class Kinds(NamedTuple):
     stable: bool  # false if refinement stopped early, so that some classes may be too coarse
 
 
-def _sweep(colour: np.ndarray, neighbours: list[list[int]], order: list[int]) -> np.ndarray:
-    colours = colour.view(np.int64).tolist()
-    for task in order:
-        colours[task] = hash((colours[task], *sorted(map(colours.__getitem__, neighbours[task]))))
-    return np.array(colours, np.int64).view(np.uint64)
+Sweep = Callable[[np.ndarray], np.ndarray]
+
+
+def _task_by_task(neighbours: Ragged, order: np.ndarray) -> Sweep:
+    lists, tasks = neighbours.lists(), order.tolist()
+
+    def sweep(colour: np.ndarray) -> np.ndarray:
+        colours = colour.view(np.int64).tolist()
+        for task in tasks:
+            colours[task] = hash((colours[task], *sorted(map(colours.__getitem__, lists[task]))))
+        return np.array(colours, np.int64).view(np.uint64)
+
+    return sweep
+
+
+def _level_by_level(neighbours: Ragged, order: np.ndarray, bounds: list[int]) -> Sweep:
+    start, values = neighbours.select(order)
+
+    def sweep(colour: np.ndarray) -> np.ndarray:
+        colour = colour.copy()
+        for low, high in itertools.pairwise(bounds):
+            near = colour[values[start[low] : start[high]]]
+            tasks = order[low:high]
+            colour[tasks] = mix(colour[tasks], hash_rows(start[low : high + 1] - start[low], near))
+        return colour
+
+    return sweep
+
+
+def _sweep(neighbours: Ragged, level: np.ndarray) -> Sweep:
+    """Gives each task a colour made of its own and of its neighbours' new ones, at lower levels."""
+    order = np.argsort(level, kind="stable")
+    bounds = [0, *(np.flatnonzero(np.diff(level[order])) + 1).tolist(), len(order)]
+    if len(order) < _WIDE * len(bounds):
+        return _task_by_task(neighbours, order)
+    return _level_by_level(neighbours, order, bounds)
 
 
 def _gathered(matrix: sparse.csr_array, colour: np.ndarray) -> np.ndarray:
@@ -40,10 +74,9 @@ def find_kinds(
 ) -> Kinds:
     """Tasks of a kind have equal pasts, so equal times; with `by_future`, equal futures too."""
     deps, depth, route, shares = tasks
-    order = np.argsort(depth, kind="stable").tolist()
-    sweeps = [(deps.lists(), order)]
+    sweeps = [_sweep(deps, depth)]
     if by_future:
-        sweeps.append((deps.transposed(deps.rows).lists(), order[::-1]))
+        sweeps.append(_sweep(deps.transposed(deps.rows), -depth))
     routes_on = sparse.csr_array(shares.T)
     users = Ragged.from_pairs(route, np.arange(len(route)), len(shares.indptr) - 1)
     colour, found, stable = task_colour, 0, False
@@ -51,8 +84,8 @@ def find_kinds(
         route_colour = hash_rows(users.start, mix(colour[users.values]))
         link_colour = mix(link_colour, _gathered(routes_on, route_colour))
         colour = mix(colour, _gathered(shares, link_colour)[route])
-        for neighbours, direction in sweeps:
-            colour = _sweep(colour, neighbours, direction)
+        for sweep in sweeps:
+            colour = sweep(colour)
         previous, found = found, len(distinct(colour))
         stable = found == previous
         if stable or found == len(colour):

@@ -8,7 +8,6 @@ from scipy import sparse
 
 from jaxsim.arrays import Ragged, offsets
 from jaxsim.engine.program import Graph
-from jaxsim.engine.sweeps import BLOCK
 from jaxsim.simulation.contraction import without_implied
 from jaxsim.simulation.lanes import cover
 from jaxsim.simulation.routes import rows_of
@@ -82,9 +81,9 @@ def shape_of(laid: Laid) -> Shape:
         lanes=_width(lanes),
         links=_width(links),
         tasks=table_size(len(laid.task)),
-        deps=table_size(len(laid.deps.values) + BLOCK),
+        deps=table_size(len(laid.deps.values)),
         routes=table_size(routes),
-        hops=table_size(laid.shares.nnz + BLOCK),
+        hops=table_size(laid.shares.nnz),
         dep_slots=slots(laid.deps.lengths),
         hop_slots=slots(np.diff(laid.shares.indptr)[laid.route]),
     )

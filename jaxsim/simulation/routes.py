@@ -14,6 +14,8 @@ from jaxsim.network.topology import Network
 from jaxsim.specs.imperfections import ROUTINGS
 from jaxsim.workload.graph import NO_TRAFFIC, Workload
 
+MAX_EDGES = 30_000_000
+
 
 class Routes(NamedTuple):
     """Route 0 is empty: it belongs to the tasks that cross no link."""
@@ -93,6 +95,12 @@ def find_routes(
     own = np.arange(len(senders))
     first, row = (own, own) if hashed else classes(workload.pattern[senders])
     pattern = workload.pattern[senders[first]]
+    if np.diff(patterns.start)[pattern].sum() > MAX_EDGES:
+        raise JaxsimError(
+            f"there are more than {MAX_EDGES:,} transfers between two hosts to route, which is the limit.",
+            "use equal-split routing, or fewer ranks.",
+            workload.name,
+        )
     owner, edge = spans(patterns.start[pattern], patterns.start[pattern + 1])
     src, dst = nodes[patterns.src[edge]], nodes[patterns.dst[edge]]
     crossing = src != dst

@@ -129,4 +129,4 @@ def compute(xp: Any, profile: Profile, c: Columns) -> Compute:
     )
     # Ranks wait for each other, so all keep the pace of the slowest.
     pace = 1 + profile.gpu_spread * c.slowest[:, None]
-    return Compute(*(pace * each for each in seconds[:-1]), seconds.kernels)
+    return Compute._make([*(pace * each for each in seconds[:-1]), seconds.kernels])

@@ -118,7 +118,10 @@ def _laid_out(copies: Copies, route: np.ndarray, place: np.ndarray) -> tuple[Str
     window = copies.at(folded.window[:, folded.gap[task[paused[example]]]], place[paused[example]])
     structure = Structure(
         folded.roles,
-        *(column[order] for column in (folded.role[task], folded.block[task], lane, route)),
+        folded.role[task[order]],
+        folded.block[task[order]],
+        lane[order],
+        route[order],
         Ragged.from_pairs(position[deps.row], position[deps.values], len(task)),
         position[window],
         gap[order],
@@ -177,8 +180,8 @@ class _Refolded:
     ) -> tuple[Packed, Tables]:
         size, factor = size.ravel()[self.slot], np.where(self.on_gpu, self.slowdown * noise, 1)
         delay = compute.ravel()[self.slot] * factor + self.latency * (size > 0)
-        costs = (padded(cost, self._size, 0) for cost in (delay, size))
-        return self.packed, Tables(*costs, self.bandwidth)
+        delay, size = (padded(cost, self._size, 0) for cost in (delay, size))
+        return self.packed, Tables(delay, size, self.bandwidth)
 
 
 def expert_loads(job: Job, flaws: Imperfections, sample: int) -> Float[np.ndarray, " blocks"]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -49,10 +50,12 @@ def rung(needed: Shape) -> Shape:
     raise AssertionError
 
 
-def step_time(packed: Packed, tables: Tables) -> tuple[Float[Array, ""], Int[Array, ""]]:
+def _simulate_step(
+    packed: Packed, tables: Tables
+) -> tuple[Float[Array, ""], Int[Array, ""], Float[Array, "2 tasks"]]:
     delay, size = take(tables.delay, packed.slot), take(tables.size, packed.slot)
 
-    def run(finish: Array, index: Array) -> tuple[Array, Array]:
+    def run(finish: Array, index: Array) -> tuple[Array, tuple[Array, Array]]:
         first, last = finish[packed.window]
         gaps = jnp.append((last - first) * packed.repeats, 0.0)
         costs, wanted = (
@@ -63,22 +66,33 @@ def step_time(packed: Packed, tables: Tables) -> tuple[Float[Array, ""], Int[Arr
             packed.graph, costs, jnp.where(wanted, NO_STEP_LIMIT, 0).astype(jnp.int32)
         )
         finish = jnp.where(wanted, jnp.where(outcome.finish < jnp.inf, outcome.finish, 0), finish)
-        return finish, jnp.where(wanted, outcome.status, int(Status.FINISHED))
+        return finish, (jnp.where(wanted, outcome.status, int(Status.FINISHED)), finish)
 
-    finish, statuses = lax.scan(run, jnp.zeros_like(delay), jnp.arange(2))
+    finish, (statuses, finishes) = lax.scan(run, jnp.zeros_like(delay), jnp.arange(2))
     status = statuses.max()
-    return jnp.where(status == int(Status.FINISHED), overall_max(finish), jnp.inf), status
+    return jnp.where(status == int(Status.FINISHED), overall_max(finish), jnp.inf), status, finishes
+
+
+def step_time(packed: Packed, tables: Tables) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    return _simulate_step(packed, tables)[:2]
 
 
 traced_step_time = jax.jit(step_time)
-_times = Batched(step_time)
+_times = Batched(_simulate_step)  # with every task's finish: a second program costs seconds
 _slopes = Batched(jax.value_and_grad(step_time, argnums=1, has_aux=True))
 
 
 def step_times(steps: Iterable[tuple[Packed, Tables]]) -> list[float]:
     results = _times.map(steps)
-    raise_if_failed([0, *(status for _, status in results)])
-    return [float(seconds) for seconds, _ in results]
+    raise_if_failed([0, *(status for _, status, _ in results)])
+    return [float(seconds) for seconds, *_ in results]
+
+
+def step_finishes(packed: Packed, tables: Tables) -> Float[np.ndarray, "2 tasks"]:
+    """Without the pauses of `periods`, and with them. The two are equal if nothing is left out."""
+    ((_, status, finishes),) = _times.map([(packed, tables)])
+    raise_if_failed(status)
+    return finishes
 
 
 def step_slopes(steps: Iterable[tuple[Packed, Tables]]) -> list[tuple[float, Tables]]:

@@ -8,32 +8,25 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
-from jaxsim.arrays import Ragged, classes, distinct, offsets, spans
-from jaxsim.errors import JaxsimError
+from jaxsim.arrays import classes, offsets, spans
 from jaxsim.network.collectives import Phase, phases
 from jaxsim.network.routing import Router
 from jaxsim.specs.job import Job
 from jaxsim.specs.profile import Profile
-from jaxsim.training.draft import NONE, Role, Structure
+from jaxsim.training.copies import Copies, check_room, group_of_place
+from jaxsim.training.draft import NONE, Role
 from jaxsim.training.step import Step
 from jaxsim.training.timing import costs_of
-from jaxsim.training.traffic import Exchange, exchanges
+from jaxsim.training.traffic import Exchange, exchanges, ranks_by_stage
 from jaxsim.workload.graph import MAX_TASKS, NO_TRAFFIC, Patterns, Workload
-from jaxsim.workload.patterns import patterns_of
+
+_TOO_MANY = "with every rank and micro-batch"
 
 
 class _Flow(NamedTuple):
     exchange: Exchange
     phases: list[list[Phase]]  # [stage][group], between members
-
-
-def ranks_by_stage(job: Job) -> Int[np.ndarray, "stages places"]:
-    for exchange in exchanges(job):
-        if exchange.kind == "forward":
-            return np.sort(exchange.groups[:, :, 0], axis=1)
-    return np.arange(job.gpus)[None]
 
 
 def _flows(step: Step) -> list[_Flow]:
@@ -57,28 +50,6 @@ def _flows(step: Step) -> list[_Flow]:
     return found
 
 
-def _check_room(tasks: int) -> None:
-    if tasks > MAX_TASKS:
-        raise JaxsimError(
-            f"with every rank and micro-batch, the job has {tasks:,} tasks or more; the limit is "
-            f"{MAX_TASKS:,}.",
-            "use a smaller global batch, or fewer GPUs.",
-        )
-
-
-def _dependencies(
-    structure: Structure, flow: np.ndarray, copy: np.ndarray, first: np.ndarray
-) -> Ragged:
-    """`copy[flow, place]` is the copy of a task that the ranks at that place take part in."""
-    task, dep, width = structure.deps.row, structure.deps.values, copy.shape[1]
-    example, kind = classes((flow[task] + 1) * len(copy) + flow[dep] + 1)
-    joined = [distinct(copy[flow[task[each]]] * width + copy[flow[dep[each]]]) for each in example]
-    start = offsets(np.array([len(pairs) for pairs in joined]))
-    edge, index = spans(start[kind], start[kind + 1])
-    own, other = np.divmod(np.concatenate(joined)[index], width)
-    return Ragged.from_pairs(first[task[edge]] + own, first[dep[edge]] + other, int(first[-1]))
-
-
 def _traffic(
     flows: list[_Flow], uses: list[tuple[int, int, float]]
 ) -> tuple[Patterns, np.ndarray, np.ndarray, np.ndarray]:
@@ -96,7 +67,7 @@ def _traffic(
                 steps: Any = phase.steps * calls  # a mean number of calls need not be whole
                 table.append(Phase(phase.sent, steps, *ends, phase.share))
     return (
-        patterns_of(table),
+        Patterns.of_phases(table),
         np.array(pattern, np.int64),
         np.array(host, np.int64),
         np.array(scale),
@@ -137,25 +108,19 @@ def unfolded(job: Job, profile: Profile) -> Workload:
     A task is one pass of one chunk, all of its layers together, or all of its collectives of a kind.
     """
     stages, blocks = job.layout.pp, job.layout.pp * job.layout.vpp
-    _check_room(2 * job.gpus * job.microbatches * job.layout.vpp)
+    check_room(2 * job.gpus * job.microbatches * job.layout.vpp, MAX_TASKS, _TOO_MANY)
     ideal = Profile.ideal(profile)
     costs = costs_of(np, [job], ideal)
     step, amounts = Step(job, costs.calls, 0, whole=True), costs.stacked(np)[0]
     structure, flows, ranks = step.structure, _flows(step), ranks_by_stage(job)
 
-    places = np.arange(ranks.shape[1])
-    place = np.argsort(ranks, axis=None) % len(places)
-    copy = np.tile(places, (len(flows) + 1, 1))  # the last row, that of NONE, is for compute
-    for row, (exchange, _) in zip(copy, flows, strict=False):
-        row[place[exchange.groups[0]]] = places[: exchange.groups.shape[1], None]
-    flow = np.array([role.flow for role in structure.roles])[structure.role]
-    copies = (copy.max(axis=1) + 1)[flow]
-    first, slot = offsets(copies), structure.role * blocks + structure.block
-    _check_room(int(first[-1]))
-    task, own = spans(0 * copies, copies)
+    copy = [*(group_of_place(job, exchange) for exchange, _ in flows), np.arange(ranks.shape[1])]
+    copies = Copies(structure, np.array(copy))
+    check_room(len(copies), MAX_TASKS, _TOO_MANY)
+    flow, first, (task, own) = copies.flow, copies.first, copies.listed()
 
-    size = np.asarray(step.tables(np, amounts, ideal).size)[slot]
-    delay = np.asarray(step.tables(np, amounts, ideal, free=step.traffic.kinds).delay)[slot]
+    slot = structure.role * blocks + structure.block
+    delay, size = (table.ravel()[slot] for table in step.slot_costs(amounts))
     stage, calls = structure.block % stages, np.ravel(step.calls)[slot]
     sending = np.flatnonzero((flow != NONE) & (size > 0))
     example, use = classes(
@@ -167,7 +132,7 @@ def unfolded(job: Job, profile: Profile) -> Workload:
 
     host, pattern = ranks[stage[task], own], np.full(len(task), NO_TRAFFIC)
     owner, sends = spans(first[sending], first[sending + 1])
-    group, scale = offsets(copies[example])[use[owner]] + own[sends], np.zeros(len(task))
+    group, scale = offsets(copies.counts[example])[use[owner]] + own[sends], np.zeros(len(task))
     host[sends], pattern[sends], scale[sends] = host_of[group], pattern_of[group], scale_of[group]
     names, streams = _labels(step, flows, flow)
     return Workload(
@@ -177,7 +142,7 @@ def unfolded(job: Job, profile: Profile) -> Workload:
         size=size[task] * scale,
         host=host,
         pattern=pattern,
-        deps=_dependencies(structure, flow, copy, first),
+        deps=copies.dependencies(),
         patterns=patterns,
         host_ids=np.arange(job.gpus),
         name=f"{job.model.name} on {job.gpus} GPUs",

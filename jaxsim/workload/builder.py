@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from jaxsim.arrays import Ragged, offsets
+from jaxsim.arrays import Ragged
 from jaxsim.errors import JaxsimError
 from jaxsim.network.collectives import Phase, phases
 from jaxsim.network.topology import MAX_NODES
@@ -101,7 +101,7 @@ class WorkloadBuilder:
 
     def build(self) -> Workload:
         columns = list(zip(*self._tasks, strict=True)) or [()] * 5
-        deps, patterns, none = Ragged.from_lists(self._deps), self._patterns, np.zeros(0, np.int64)
+        deps = Ragged.from_lists(self._deps)
         return Workload(
             ids=np.arange(len(self._tasks)),
             names=columns[0],
@@ -110,14 +110,7 @@ class WorkloadBuilder:
             host=np.array(columns[3], np.int64),
             pattern=np.array(columns[4], np.int64),
             deps=Ragged.from_pairs(deps.row, deps.values, deps.rows),
-            patterns=Patterns(
-                offsets(np.array([len(phase.src) for phase in patterns])),
-                np.array([phase.steps for phase in patterns], np.int64),
-                np.concatenate([none, *(phase.src for phase in patterns)]),
-                np.concatenate([none, *(phase.dst for phase in patterns)]),
-                np.concatenate([np.zeros(0), *(phase.share for phase in patterns)]),
-                np.array([phase.sent for phase in patterns]),
-            ),
+            patterns=Patterns.of_phases(self._patterns),
             host_ids=np.arange(self._hosts),
             name=self._name,
         )

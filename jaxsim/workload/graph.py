@@ -39,7 +39,7 @@ class Patterns(NamedTuple):
         none = np.zeros(0, np.int64)
         return cls(
             offsets(np.array([len(phase.src) for phase in phases])),
-            np.array([phase.steps for phase in phases], np.int64),
+            np.array([phase.steps for phase in phases] or none),
             np.concatenate([none, *(phase.src for phase in phases)]),
             np.concatenate([none, *(phase.dst for phase in phases)]),
             np.concatenate([np.zeros(0), *(phase.share for phase in phases)]),

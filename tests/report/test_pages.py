@@ -10,7 +10,7 @@ from jaxsim.analysis import link_load, run_study
 from jaxsim.arrays import Ragged
 from jaxsim.fitting.result import Fit, Parameter
 from jaxsim.report.api import figures, write_report
-from jaxsim.report.frontier import TOLERANCE, frontier
+from jaxsim.searching.frontier import TOLERANCE, frontier
 from jaxsim.workload.graph import Patterns, Workload
 
 HOSTILE = [
@@ -103,7 +103,7 @@ def test_a_searchs_table_sorts_by_number(command, show, tmp_path):
 def test_no_layout_beats_the_frontier():
     pins = {"pp": 1, "tp": 1}
     everything = jaxsim.search("gpt2", "dgx-a100", **JOB, **pins, top=1000).best
-    found = frontier(jaxsim.search("gpt2", "dgx-a100", **JOB, **pins, top=1), pins)
+    found = frontier(jaxsim.search("gpt2", "dgx-a100", **JOB, **pins, top=1))
     assert found.on_it.sum() > 1
     assert len(found.layouts) < len(everything)
     for other in (each for each in everything if each.step_time < found.reach):

@@ -3,7 +3,7 @@
 A search simulates only what could be among the fastest, so the lean end needs a little more.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +26,13 @@ class Frontier(NamedTuple):
     reach: float  # the step time up to which no layout is missing, to within TOLERANCE
 
 
-def _leaner_layouts(result: Search, pins: dict[str, Any]) -> tuple[list[Prediction], float]:
+def _leaner_layouts(result: Search) -> tuple[list[Prediction], float]:
     job, profile = result.best[0].job, result.best[0].profile
-    space = enumerate_space(job.model, job.cluster, job.gpus, job.global_batch, job.seq_len, pins)
-    peak = peak_memories(space)
-    if len(peak) != result.candidates:  # it was searched with other pins
+    if result.interrupted or result.best[0].imperfections:
         return [], 0.0
+    sizes = job.gpus, job.global_batch, job.seq_len
+    space = enumerate_space(job.model, job.cluster, *sizes, result.pins)
+    peak = peak_memories(space)
     queue = np.flatnonzero(peak <= usable_bytes(job.cluster.gpu))
     bound = np.zeros(len(peak))
     bound[queue] = bounds(space, queue, profile)
@@ -53,9 +54,9 @@ def _leaner_layouts(result: Search, pins: dict[str, Any]) -> tuple[list[Predicti
         found += newest
 
 
-def frontier(result: Search, pins: dict[str, Any]) -> Frontier:
-    """`pins` are those of the search, which found at least one layout."""
-    leaner, reach = _leaner_layouts(result, pins)
+def frontier(result: Search) -> Frontier:
+    """The search found at least one layout. If it was interrupted or imperfect, no more are tried."""
+    leaner, reach = _leaner_layouts(result)
     known = {found.layout for found in result.best}
     others = [found for found in leaner if found.layout not in known]
     layouts = [*result.best, *sorted(others, key=lambda found: found.step_time)]
