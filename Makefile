@@ -17,6 +17,7 @@ test: $(VENV)/.developer
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m experiments.engine_speed
 	$(BIN)/python -m experiments.search_speed
+	$(BIN)/python -m experiments.scale
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

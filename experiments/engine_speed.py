@@ -61,13 +61,15 @@ def build(graph: str, scale: int, flow_dag: Path) -> tuple[jaxsim.Workload, jaxs
     return workloads.repeated(once, scale), jaxsim.star(once.hosts, LINK)
 
 
-def run_peer(simulation: jaxsim.Simulation, bandwidth: np.ndarray) -> simgrid.PeerRun:
+def run_peer(
+    simulation: jaxsim.Simulation, bandwidth: np.ndarray, repeats: int = 3
+) -> simgrid.PeerRun:
     loaded = simulation._at(Detail.CONTRACTED)
     _, inputs = simulation._costs(bandwidth, None, None, None)
     delay, size, capacity = jax.device_get(jax.jit(engine_costs)(loaded.program, inputs))
     tasks = len(loaded.plan.entry)
     return simgrid.run(
-        loaded.plan.laid, delay[:tasks], size[:tasks], capacity, max(3, 100_000 // tasks)
+        loaded.plan.laid, delay[:tasks], size[:tasks], capacity, max(repeats, 100_000 // tasks)
     )
 
 

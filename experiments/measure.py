@@ -56,6 +56,10 @@ def hardware() -> str:
     return f"{machine}, jax {jax.__version__}"
 
 
+def flags_of(options: dict[str, Any]) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
 def print_row(cells: Sequence[object], header: bool = False) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
     if header:

@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxsim
 from experiments import simgrid
-from experiments.measure import hardware, in_new_process, peak_mib, print_row, timed
+from experiments.measure import flags_of, hardware, in_new_process, peak_mib, print_row, timed
 from jaxsim.searching.search import peak_memories
 from jaxsim.searching.space import enumerate_space
 from jaxsim.simulation.packing import Laid
@@ -46,13 +46,12 @@ Rows = list[tuple[str, str, str]]
 
 def command_seconds(command: str, options: dict, *files: Path) -> list[str]:
     """The whole command with no compiled program on disk, then with them."""
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     with tempfile.TemporaryDirectory() as cache:
         environment, times = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}, []
         for _ in range(2):
             began = time.perf_counter()
             subprocess.run(
-                [sys.executable, "-m", "jaxsim", command, *files, *flags],
+                [sys.executable, "-m", "jaxsim", command, *files, *flags_of(options)],
                 env=environment,
                 check=True,
                 capture_output=True,
@@ -115,23 +114,27 @@ def predicting() -> Rows:
     ]
 
 
-def unpruned() -> Rows:
-    """A seeded sample of the layouts that fit, each simulated whole by both."""
+def sampled_steps(count: int) -> list[tuple[Step, runner.Tables]]:
+    """Of a seeded sample of the layouts that fit, those that are simulated whole."""
     model, cluster = jaxsim.read_model(GPT3["model"]), jaxsim.read_cluster(GPT3["cluster"])
     space = enumerate_space(model, cluster, GPT3["gpus"], GPT3["global_batch"], GPT3["seq_len"], {})
     feasible = np.flatnonzero(peak_memories(space) <= usable_bytes(cluster.gpu))
     jobs = [
         space.job(index)
-        for index in np.random.default_rng(0).choice(feasible, SAMPLE, replace=False)
+        for index in np.random.default_rng(0).choice(feasible, count, replace=False)
     ]
     profile = jaxsim.Profile.default(cluster.gpu)
     costs = costs_of(np, jobs, profile)
     steps = [Step(job, costs.calls, row) for row, job in enumerate(jobs)]
-    ready = [
+    return [
         (step, step.tables(np, own, profile))
         for step, own in zip(steps, costs.stacked(np), strict=True)
         if not step.recipe.extended
     ]
+
+
+def unpruned() -> Rows:
+    ready = sampled_steps(SAMPLE)
     ours = timed(
         lambda: runner.step_times((step.packed, tables) for step, tables in ready), least=2
     )

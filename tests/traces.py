@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from jaxsim import read_network, read_workload
 from jaxsim.errors import JaxsimError
-from jaxsim.formats.detect import read_network, read_workload
 from jaxsim.formats.traces import chakra_wire as wire
 from jaxsim.formats.traces.chakra_wire import COMM_TYPES, NodeType
 from jaxsim.simulation.simulation import prepare

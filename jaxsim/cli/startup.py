@@ -43,6 +43,7 @@ def stop_gently(results: Sized) -> Iterator[None]:
 def join_hosts() -> bool:
     """Set up `jax.distributed`. Returns whether this is the process that prints."""
     import jax
+    from jax.experimental import multihost_utils
 
     names = "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
     try:
@@ -55,4 +56,12 @@ def join_hosts() -> bool:
             f"cannot join the other processes: {quoted(error, 200)}.",
             f"start it with srun or mpirun, or set JAX_COORDINATOR_ADDRESS, {' and '.join(names)}.",
         ) from None
+    # The first exchange makes JAX's transport print a greeting, which must stay out of the JSON.
+    output = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        multihost_utils.sync_global_devices("jaxsim")
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
     return jax.process_index() == 0

@@ -44,7 +44,7 @@ def test_run_takes_the_median_over_hashes(command):
 
 
 def test_predict_reports_the_cost_of_imperfections_and_their_spread(command):
-    flags = [*FLAGS, "--tp=8", "--slow-gpu=3:2", "--jitter=0.05", "--samples=4"]
+    flags = [*FLAGS, "--tp=4", "--slow-gpu=3:2", "--jitter=0.05", "--samples=4"]
     found = json.loads(command("predict", *flags, "--json").out)
     assert found["step_time_s"] == found["spread"]["median_s"] > found["perfect_step_time_s"]
     for parts in "breakdown_s", "critical_path_s":

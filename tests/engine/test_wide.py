@@ -40,8 +40,8 @@ def test_kept_rates_give_the_times_of_the_reference(form, monkeypatch):
 
 
 def test_thousands_of_lanes_run_and_have_a_gradient():
-    # 1,500 senders of three transfers each. Two end together, and the third then has the link alone.
-    builder, senders = jaxsim.WorkloadBuilder(), 1500
+    # 2,100 senders of three transfers each. Two end together, and the third then has the link alone.
+    builder, senders = jaxsim.WorkloadBuilder(), 2100
     for host in range(senders):
         for offset, size in enumerate((1e6, 1e6, 4e6 + host), 1):
             builder.transfer(host, senders * offset + host, size)
