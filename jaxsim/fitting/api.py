@@ -13,7 +13,13 @@ from jaxsim.fitting.result import Fit, FoundLink, Parameter
 from jaxsim.fitting.runs import RunTimes, with_values
 from jaxsim.fitting.slow_links import MOST_SLOW_LINKS, Suspect, next_slow_link
 from jaxsim.fitting.solver import Problem, Solution, Values
-from jaxsim.fitting.task_times import CLASS_PARAMETERS, TaskTimes, jitter_left, link_parameter
+from jaxsim.fitting.task_times import (
+    CLASS_PARAMETERS,
+    TaskTimes,
+    hidden_bottlenecks,
+    jitter_left,
+    link_parameter,
+)
 from jaxsim.fitting.traces import TraceTimes
 from jaxsim.formats.run_table import read_given
 from jaxsim.formats.text import FilePath
@@ -72,6 +78,11 @@ def _solve(
     first = problem.at(problem.centre(start))
     _check_units(problem, first)
     solution, suspects = problem.solve(first.point, start=first), list[Suspect]()
+    if pinned and not per_link:
+        values = problem.values(solution.point)
+        scale = max(TaskTimes.noise_floor, jitter_left(solution.residuals))
+        if (lower := hidden_bottlenecks(pinned, values, scale)) != values:
+            solution = problem.solve(first.point, start=problem.at(problem.centre(lower)))
     while per_link and len(suspects) < MOST_SLOW_LINKS:
         values = problem.values(solution.point)
         if (suspect := next_slow_link(pinned, values)) is None:
@@ -107,7 +118,10 @@ def _with_links_and_jitter(
         found.append(FoundLink(name, factor * nominal, nominal, others))
     profile = dataclasses.replace(profile, slow_links=tuple(slow))
     own = residuals[-sum(len(source.measured) for source in pinned) :]  # task times come last
-    return dataclasses.replace(profile, jitter=jitter_left(own)), found
+    return dataclasses.replace(
+        profile,
+        jitter=jitter_left(np.concatenate([own, *(source.compute_errors for source in pinned)])),
+    ), found
 
 
 def fit(

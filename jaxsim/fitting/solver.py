@@ -29,6 +29,10 @@ _SETTLED = 2e-3  # a round that moves the logarithms of the predictions by less 
 _FOLDS = 5
 
 
+def student_loss(residuals: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+    return (_TAIL + 1) * np.log1p((residuals / scale) ** 2 / _TAIL)
+
+
 class Source(Protocol):
     """Measured times, and how to predict them."""
 
@@ -128,7 +132,7 @@ class Problem:
     def _loss(
         self, solution: Solution, rows: np.ndarray, scales: np.ndarray, centre: np.ndarray
     ) -> float:
-        misfit = (_TAIL + 1) * np.log1p((solution.residuals / scales) ** 2 / _TAIL)
+        misfit = student_loss(solution.residuals, scales)
         return rows @ misfit + (((solution.point - centre) / self._spread) ** 2).sum()
 
     def solve(

@@ -5,6 +5,7 @@ whom later, and the fit would chase noise.
 """
 
 import dataclasses
+import itertools
 import os
 from typing import Any, NamedTuple
 
@@ -16,9 +17,9 @@ from jaxtyping import Array, Float
 from jaxsim.arrays import Ragged
 from jaxsim.errors import JaxsimError
 from jaxsim.fitting.runs import with_values
-from jaxsim.fitting.solver import Values
+from jaxsim.fitting.solver import Values, student_loss
 from jaxsim.formats.text import FilePath
-from jaxsim.network.topology import LINK_CLASSES, Network
+from jaxsim.network.topology import LINK_CLASSES, NIC, Network
 from jaxsim.simulation.simulation import prepare
 from jaxsim.specs.imperfections import MAX_JITTER
 from jaxsim.specs.profile import Profile
@@ -28,6 +29,7 @@ CLASS_PARAMETERS = [
     f"{name}_{part}" for name in LINK_CLASSES for part in ("efficiency", "latency_factor")
 ]
 _NO_JITTER = 1e-3
+_SCAN = 0.78 ** np.arange(9)  # factors on an efficiency
 MAX_TRANSFERS = 50_000  # pinned transfers each take a lane, so time grows as their square
 
 
@@ -77,6 +79,9 @@ class TaskTimes:
         self.rows = np.flatnonzero((finish > self._ready) & (self.simulation.routes.route > 0))
         self.measured = (finish - self._ready)[self.rows]
         self.labels = [f"{os.fspath(path)} task {task}" for task in pinned.ids[self.rows]]
+        computes = (workload.size == 0) & (workload.delay > 0) & (times[1] > times[0])
+        # Nothing is fitted to these, but jitter acts on them too.
+        self.compute_errors = np.log(workload.delay[computes] / (times[1] - times[0])[computes])
         self.slow_links: list[int] = []  # those that have a parameter of their own
         self.log_seconds = jax.jit(self._log_seconds)
         self._jacobian = jax.jit(jax.jacfwd(self._of_point, has_aux=True))
@@ -114,6 +119,33 @@ class TaskTimes:
 
     def predict(self, values: Values, state: _State) -> Float[Array, " rows"]:
         return jnp.exp(state.log_seconds + state.jacobian @ (self._point(values) - state.point))
+
+
+def hidden_bottlenecks(sources: list[TaskTimes], values: Values, scale: float) -> Values:
+    """The values with lower efficiencies between switches, if those fit better.
+
+    Links that are nobody's bottleneck have no slope, so no descent would find them to be slow.
+    """
+    crossed = {
+        link_class
+        for source in sources
+        for link_class in source.simulation.network.link_class[source.simulation.link_bytes() > 0]
+    }
+    names = [f"{LINK_CLASSES[each]}_efficiency" for each in sorted(crossed) if each > NIC]
+
+    def misfit(trial: Values) -> float:
+        classes, total = np.array([trial[name] for name in CLASS_PARAMETERS]), 0.0
+        for source in sources:
+            with jax.enable_x64(True):
+                found = source.log_seconds(classes, np.ones(source.simulation.network.links))
+            total += student_loss(np.asarray(found) - np.log(source.measured), scale).sum()
+        return total
+
+    trials = (
+        values | {name: values[name] * factor for name, factor in zip(names, factors, strict=True)}
+        for factors in itertools.product(_SCAN.tolist(), repeat=len(names))
+    )
+    return min(trials, key=misfit) if names else values
 
 
 def jitter_left(residuals: np.ndarray) -> float:

@@ -102,7 +102,9 @@ class _Tier:
         case, index = spans(self.onward.start[at], self.onward.start[at + 1])
         link = self.onward.values[index]
         distance = table[toward[case], self.column[self.network.dst[link]]]
-        nearest = np.full(len(first), self.relays + 1.0)
+        nearest = np.full(
+            len(first), self.relays + 1, distance.dtype
+        )  # mixed types are slow in `at`
         np.minimum.at(nearest, case, distance)
         shortest = distance == nearest[case]
         bounds = offsets(np.bincount(case[shortest], minlength=len(first)))
