@@ -21,7 +21,8 @@ from jaxsim.specs.profile import RANGES, Profile
 from jaxsim.training.prediction import memory_of
 
 FEW_ROWS = 16
-SEEDS = 1, 2, 3  # of the splits; 0 draws the sample
+SEEDS = range(1, 11)  # of the splits; 0 draws the sample
+HALVES = 3  # a fit on half varies far less from split to split than one on a few rows
 MOST_TO_FIT = 720
 SMALLEST_GROUP = 5
 DELAYS = "1us", "100us", "500us", "1ms", "5ms"
@@ -75,8 +76,9 @@ def score(data: DataSet, folder: Path, start: Profile) -> Scores:
     sample = [runs[row] for row in np.random.default_rng(0).permutation(len(runs))[:MOST_TO_FIT]]
     ranks = [np.random.default_rng(seed).permutation(len(sample)) for seed in SEEDS]
     if data.targets[1] is not None:
-        splits = [rank < size for size in (len(sample) // 2, FEW_ROWS) for rank in ranks]
-        half, few = np.reshape(_held_out(sample, start, splits), (2, -1)).mean(axis=1).tolist()
+        splits = [rank < len(sample) // 2 for rank in ranks[:HALVES]]
+        errors = _held_out(sample, start, splits + [rank < FEW_ROWS for rank in ranks])
+        half, few = float(np.mean(errors[:HALVES])), float(np.mean(errors[HALVES:]))
     elif "moe" in data.file:
         splits = [ranks[0] != row for row in range(len(sample))]
         others = float(np.mean(_held_out(sample, start, splits)))

@@ -18,7 +18,7 @@ _NS3_TARGET = 0.08
 
 PAGE = """# Accuracy
 
-`python -m experiments.accuracy DATA_FOLDER` writes this page, in about ten minutes on two
+`python -m experiments.accuracy DATA_FOLDER` writes this page, in about a quarter of an hour on two
 cores. Every figure is a mean absolute percentage error on rows that were not fitted. A target
 follows in brackets, and a figure that misses its target is bold.
 
@@ -29,7 +29,8 @@ follows in brackets, and a figure that misses its target is bold.
 - **Unfitted** uses default profiles that were made without that table's file. The defaults that
   ship are made from GEMM timings, nccl-tests logs and the tables marked *.
 - **On half** and **on 16 rows** start from those same defaults, and are scored on the other rows
-  of a seeded sample of at most 720. Each figure is the mean over three seeded splits.
+  of a seeded sample of at most 720. They are means over three and over ten seeded splits; from
+  split to split, the second varies by about a point.
 - **On the others** predicts each row from a fit on the rest of its table.
 - **Regret** is how much slower the layout that we rank first was measured to be than the best
   measured one, unfitted. It is the median over jobs with five or more measured layouts.
@@ -41,6 +42,11 @@ errors. Unfitted errors are mostly the gap between trainers: MosaicML's runs use
 of 2023, vTrain's single-node runs are bound by kernel launches, and many of Nanotron's runs reach a
 small fraction of their expected speed.
 
+Where a target is missed: about 20 of vTrain's multi-node runs are 15 to 50% slower than their
+neighbours for no reason that the table shows. Megatron's table of 2024 is slower than NVIDIA's later
+ones on the same GPUs. Nanotron's ZeRO-1 slows with the number of replicas, and its runs slow several
+times over near the memory limit.
+
 ![Unfitted predictions against measured step times](accuracy.png)
 
 ## Packet-level simulation
@@ -51,8 +57,10 @@ the other four, and predicts its own makespan as the median of 31 jittered runs.
 {folds}
 
 Transfers that are alone on their links fix the NIC's efficiency, and the acknowledgement's return
-trip doubles the long-haul latency. Congestion control is not modelled: its queues show as fabric
-latency, and its unfairness as jitter.
+trip doubles the long-haul latency. Congestion control is not modelled. What it loses where transfers
+meet shows as a lower efficiency between switches, too high to slow a transfer that is alone, and
+as jitter. These runs are chaotic: a makespan varies by about 6% among our samples, and each delay
+was run in ns-3 only once.
 
 ## Sources
 
