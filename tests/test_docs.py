@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -13,14 +14,42 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/workloads.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(
+            f"docs/{name}.md"
+            for name in ("workloads", "training", "scale", "reports", "check-and-export")
+        ),
+    ],
+)
 def test_the_examples_run_in_an_empty_folder(page, command):
     assert blocks(page, "python")
     for code in blocks(page, "python"):
         exec(code, {})
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        if line.startswith(("jaxsim run", "jaxsim predict", "jaxsim search")):
+        if line.startswith(("jaxsim run", "jaxsim predict", "jaxsim search", "jaxsim export")):
             assert command(*shlex.split(line, comments=True)[1:]).status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("library", lambda sim, **_: sim.run().makespan == pytest.approx(0.018)),
+        ("search", lambda step, slowed, **_: 1 < slowed.step_time / step.step_time <= 1.2),
+        ("fit", lambda fitted, **_: fitted.error_cross_validated < 0.03 < fitted.error_before),
+    ],
+)
+def test_the_scripts_run(name, holds, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert holds(**runpy.run_path(str(ROOT / f"examples/{name}.py")))
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").rglob("*.md"):
+        for target in re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
 
 
 def test_the_example_files_are_read(write):
