@@ -31,7 +31,12 @@ _DEEPSEEK = {"model": "deepseek-v3", "cluster": "dgx-h100", "gpus": 2048, "globa
 _COMMANDS = [
     ("predict, Llama 3 405B on 131,072 GPUs", "predict", _LARGE, "10 s, 2 GiB"),
     ("the same with one slow GPU", "predict", _LARGE | {"slow_gpu": "0:1.5"}, "60 s"),
-    ("on 16,384 GPUs with 5% jitter, 31 samples", "predict", LLAMA | {"jitter": 0.05}, ""),
+    (
+        "on 16,384 GPUs with 5% jitter, 4 samples",
+        "predict",
+        LLAMA | {"jitter": 0.05, "samples": 4},
+        "",
+    ),
     ("search, DeepSeek-V3 on 2,048 GPUs", "search", _DEEPSEEK | {"seq_len": 4096}, "60 s"),
 ]
 _LAYOUTS = 1024

@@ -10,7 +10,7 @@ from jaxsim.analysis.links import ClassLoad, LinkLoad, busiest_links, class_load
 from jaxsim.analysis.run_study import RunStudy
 from jaxsim.analysis.step_study import StepStudy
 from jaxsim.analysis.study import Study
-from jaxsim.analysis.upgrades import Upgrade, find_upgrades
+from jaxsim.analysis.upgrades import QUICK_SECONDS, Upgrade, find_upgrades
 from jaxsim.errors import JaxsimError
 from jaxsim.simulation.simulation import Simulation
 from jaxsim.training.prediction import Prediction
@@ -31,7 +31,7 @@ class Explanation:
     study: Study = dataclasses.field(repr=False)
 
 
-def explain_study(study: Study, gradient: bool) -> Explanation:
+def explain_study(study: Study, gradient: bool, budget: float = QUICK_SECONDS) -> Explanation:
     network, carried, path = study.network, study.traffic.link_bytes, study.critical_path()
     utilisation = carried / network.bandwidth / (study.times.finish.max() or 1)
     return Explanation(
@@ -40,7 +40,7 @@ def explain_study(study: Study, gradient: bool) -> Explanation:
         utilisation,
         class_loads(network, carried, utilisation),
         busiest_links(network, carried, utilisation),
-        *find_upgrades(study, path, utilisation, gradient),
+        *find_upgrades(study, path, utilisation, gradient, budget),
         gradient,
         study,
     )

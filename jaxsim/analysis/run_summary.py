@@ -8,7 +8,14 @@ import numpy as np
 
 from jaxsim.analysis.explanation import Explanation, explain_study
 from jaxsim.analysis.links import LinkLoad
-from jaxsim.analysis.run_study import RunStudy, Spread, step_limit, timed_run, unfolding_sizes
+from jaxsim.analysis.run_study import (
+    RunStudy,
+    Spread,
+    plain_run,
+    step_limit,
+    timed_run,
+    unfolding_sizes,
+)
 from jaxsim.errors import JaxsimError
 from jaxsim.network.topology import LINK_CLASSES
 from jaxsim.simulation.result import Result
@@ -61,7 +68,7 @@ def summarise(
 ) -> RunSummary:
     size = unfolding_sizes(simulation, jitter > 0)
     free = simulation.run(bandwidth=np.inf, latency=0.0, size=size)
-    result, seconds = timed_run(simulation, size=size)
+    result, seconds = plain_run(simulation, size)
 
     results, spread, jittered = {0: result}, None, None
     if jitter:
@@ -76,8 +83,6 @@ def summarise(
         )
     elif size is not None:
         jittered = _probe(simulation, result, seconds, seed)
-    else:
-        seconds = np.inf  # it was folded, and a run with other bandwidths would not be
     study = RunStudy(simulation, results, seconds, spread)
 
     carried, link_class = simulation.link_bytes(), simulation.network.link_class

@@ -5,7 +5,6 @@ monotone. The engine's own gradient covers every link at once, but takes seconds
 it, the critical path proposes the links, and one more run gives the slope for each proposal.
 """
 
-import time
 from typing import NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from jaxsim.analysis.links import alike, link_sets, set_name
 from jaxsim.analysis.study import Study
 
 FACTOR = 1.1
-QUICK_SECONDS = 1.0  # of CPU, for all the reruns of one quick explanation
+QUICK_SECONDS = 1.0  # for all the reruns of one quick explanation, by the study's own estimate
 _SETS_PROPOSED = 3
 _NUDGE = 1 + 1e-6
 _ROUNDING = 1e-8  # of a makespan
@@ -63,21 +62,24 @@ def _proposals(study: Study, utilisation: np.ndarray, promise: np.ndarray) -> di
 
 
 def find_upgrades(
-    study: Study, path: CriticalPath, utilisation: np.ndarray, gradient: bool
+    study: Study, path: CriticalPath, utilisation: np.ndarray, gradient: bool, budget: float
 ) -> tuple[list[Upgrade], int]:
     """The upgrades, the best first, and how many proposals there was no time to try."""
     if path.transfer == 0:
         return [], 0
     slopes = _slopes(study) if gradient and not study.noisy else None
     promise = _time_on_path(study, path) * utilisation if slopes is None else slopes
-    deadline = time.process_time() + (np.inf if gradient else QUICK_SECONDS)
+    left = np.inf if gradient else budget
 
     def saving(links: Links, factor: float) -> float | None:
-        if (allowed := deadline - time.process_time()) < study.seconds:
+        nonlocal left
+        if (allowed := left) < study.seconds:
             return None
+        left -= 0 if gradient else study.seconds
         bandwidth = study.network.bandwidth.copy()
         bandwidth[links] *= factor
         seconds = study.time(bandwidth, allowed)
+        left = 0 if seconds is None and not gradient else left  # it ran into its limit
         return None if seconds is None else study.baseline - seconds
 
     def cleaned(seconds: float) -> float:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxsim.errors import JaxsimError
 from jaxsim.fitting.runs import with_values
 from jaxsim.fitting.solver import Values
-from jaxsim.network.topology import LINK_CLASSES, NIC, NVLINK, Network
+from jaxsim.network.topology import LINK_CLASSES, NVLINK, Network
 from jaxsim.simulation.profiles import with_ramp
 from jaxsim.simulation.simulation import prepare
 from jaxsim.specs.profile import Profile
@@ -76,8 +76,6 @@ class TraceTimes:
             for call in calls
         ]
         self.leaves_node = bool(self._leaves.any())
-        crossed = np.flatnonzero(self._pace.any(axis=0))
-        self.thresholds = [f"{LINK_CLASSES[each]}_efficiency" for each in crossed if each > NIC]
 
     def linearise(self, values: Values) -> None:
         return None

@@ -51,8 +51,10 @@ class _Tier:
         self.relays, self.column = int(transit.sum()), np.cumsum(transit) - 1
         onward, last = links[transit[dst[links]]], links[transit[src[links]]]
         self.onward = Ragged.from_pairs(src[onward], onward, self.nodes)
+        self.last_relays = Ragged.from_pairs(dst[last], src[last], self.nodes)
         self.entrances = Ragged.from_pairs(dst[last], self.column[src[last]], self.nodes)
         self.backwards = _adjacency(self.column[dst[inner]], self.column[src[inner]], self.relays)
+        self._before = Ragged(self.backwards.indptr, self.backwards.indices)
 
         # Targets behind the same relays share their distances.
         self.group = hash_rows(self.entrances.start, mix(self.entrances.values))
@@ -66,9 +68,14 @@ class _Tier:
 
     def _table(self, targets: np.ndarray) -> np.ndarray:
         """[target, relay]: hops to the nearest relay that has a link into the target."""
-        return np.array(
-            [self._distances(tuple(near)) for near in self.entrances.select(targets).lists()]
-        )
+        entrances, (start, before) = self.entrances.select(targets), self._before
+        # The leaves of a pod lie behind the same spines, so one search from those serves them all.
+        owner, index = spans(start[entrances.values], start[entrances.values + 1])
+        behind = Ragged.from_pairs(entrances.row[owner], before[index], len(targets))
+        table = np.array([self._distances(tuple(near)) for near in behind.lists()])
+        table += 1
+        table[entrances.row, entrances.values] = 0
+        return table
 
     def _between(self, node: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The links from each node to its target, as a range of `by_ends`."""
@@ -93,6 +100,16 @@ class _Tier:
             link = self.first_hops.values[index]
             arrives = np.less(*self._between(self.network.dst[link], target[walker]))
             near, near_link = np.r_[near, walker[arrives]], np.r_[near_link, link[arrives]]
+            far[near] = False
+        else:
+            # One hop from a relay that enters the target: a spine need not look through all its leaves.
+            going = np.flatnonzero(far)
+            last = self.last_relays.select(target[going])
+            which, index = spans(*self._between(node[going[last.row]], last.values))
+            near, near_link = (
+                np.r_[near, going[last.row[which]]],
+                np.r_[near_link, self.by_ends[index]],
+            )
             far[near] = False
 
         # Walkers at one node with targets in one group go on alike, so look only once.

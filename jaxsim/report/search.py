@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsim.analysis.explanation import explain
+from jaxsim.analysis.explanation import explain_study
+from jaxsim.analysis.step_study import StepStudy
+from jaxsim.analysis.upgrades import QUICK_SECONDS
 from jaxsim.formats.megatron import caveats, launch_flags
 from jaxsim.report import prediction
 from jaxsim.report.text import error_bar, paragraphs, remarks, table
@@ -22,7 +24,8 @@ def first_of(result: Search) -> Prediction:
 
 def _case_json(result: Search, tokens: float | None, price: float | None) -> dict[str, Any]:
     def entry(found: Prediction) -> dict[str, Any]:
-        return prediction.as_json(found, explain(found, gradient=False), tokens, price)
+        why = explain_study(StepStudy(found), False, QUICK_SECONDS * (found is first_of(result)))
+        return prediction.as_json(found, why, tokens, price)
 
     job = first_of(result).job
     return {

@@ -141,6 +141,11 @@ class Simulation:
         """The bytes that cross each link of the network."""
         return self.routes.link_bytes(self.workload.size)
 
+    @property
+    def lanes(self) -> int:
+        """How wide the loop is when nothing is folded: with a result's steps, a measure of cost."""
+        return self._at(Detail.CONTRACTED).plan.sizes.shape.lanes
+
     def _at(self, detail: Detail) -> _Loaded:
         if detail not in self._loaded:
             loaded = _Loaded(Plan(self.workload, self.network, self.routes, detail))
