@@ -69,9 +69,15 @@ def against_simgrid(name: str) -> list[str]:
         return [*row, f"skipped: {reason}", "", target, "", *costs, ""]
     if (gap := abs(peer.makespan / ours.value - 1)) > AGREEMENT:
         raise SystemExit(f"{title}: SimGrid's makespan differs by {gap:.1e}")
+    # A shared machine has slow spells, so each side gets a second turn.
+    seconds = min(ours.best, timed(simulation.run, least=2).best)
+    peer = min(
+        peer, run_peer(simulation, network.bandwidth, repeats=1), key=lambda run: run.seconds
+    )
+    row[-1] = format_time(seconds, 3)
     compared = (
         format_time(peer.seconds, 3),
-        f"{peer.seconds / ours.best:.1f}x",
+        f"{peer.seconds / seconds:.1f}x",
         target,
         f"{gap:.0e}",
     )

@@ -104,7 +104,8 @@ def count(value: object, what: str, least: int = 1, most: float = math.inf) -> i
 def _scaled(value: float, units: dict[str, float], digits: int) -> str:
     fitting = [name for name, size in units.items() if abs(value) >= size]
     name = fitting[0] if fitting else list(units)[-1]
-    return f"{value / units[name]:.{digits}g} {name}"
+    rounded = float(f"{value / units[name]:.{digits}g}")  # so that two digits give 190, not 1.9e+02
+    return f"{rounded:.{max(digits, 4)}g} {name}"
 
 
 def format_time(seconds: float, digits: int = 4) -> str:

@@ -53,18 +53,40 @@ def group_minimum(
     hops: Entries,
     values: Float[Array, " lanes"],
     joins: Bool[Array, " lanes"],
+    asking: Bool[Array, " lanes"] | None = None,
 ) -> Float[Array, " lanes"]:
-    """For each lane, the least value on its links and on those that `joins` lanes tie to them."""
+    """For each lane, the least value on its links and on those that `joins` lanes tie to them.
+
+    With `asking`, which includes `joins`, other lanes only give their values.
+    """
+    askers = hops if asking is None else on.keep(hops, partial(take, asking))
 
     def spread(state: tuple[Entries, Array, Array]) -> tuple[Entries, Array, Array]:
         fallen, limit, values = state
         limit = to_links(on, fallen, least, limit, values)
-        lower = to_lanes(on, hops, least, values, limit)
+        lower = to_lanes(on, askers, least, values, limit)
         fell = joins & (lower < values)
-        return on.keep(hops.only_if(fell.any()), partial(take, fell)), limit, lower
+        return on.keep(askers.only_if(fell.any()), partial(take, fell)), limit, lower
 
     start = hops, jnp.full(graph.links, jnp.inf), values
     return lax.while_loop(lambda state: on.any(state[0].used > 0), spread, start)[2]
+
+
+class Groups(NamedTuple):
+    """Labels that whole groups share. An ending only splits a group, so they hold until a beginning."""
+
+    label: Int[Array, " lanes"]
+    hold: Bool[Array, ""]
+
+    def minimum(self, on: Sweeps, values: Array, otherwise: Array) -> Float[Array, " lanes"]:
+        """For each lane, the least value under its label, while the labels hold."""
+
+        def visit(lane: Array) -> list[tuple[Array, Array]]:
+            return [(take(self.label, lane), take(values, lane))]
+
+        lanes = on.lanes(len(values)).only_if(self.hold)
+        (lowest,) = on.fold(lanes, visit, (least, jnp.full_like(values, jnp.inf)))
+        return jnp.where(self.hold, take(lowest, self.label), otherwise)
 
 
 class Heads(NamedTuple):
@@ -89,6 +111,7 @@ def safe_times(
     lag: Float[Array, " lanes"],
     floor: Float[Array, ""],
     order: Float[Array, " lanes"] | None,
+    groups: Groups | None,
 ) -> tuple[Float[Array, " lanes"], Bool[Array, " lanes"], Float[Array, " lanes"]]:
     """How far each transfer may move (-1: not at all), whose event is due, and the new `lag`.
 
@@ -110,7 +133,11 @@ def safe_times(
     hops = on.expand(graph.routes, take(graph.route, claimed), claiming)
     # Events that are ordered against each other must agree on whether they are safe.
     joins = heads.sending if order is None else heads.transfers
-    safe = group_minimum(on, graph, hops, least(claims, jnp.full_like(claims, horizon)), joins)
+    claims = least(claims, jnp.full_like(claims, horizon))
+    if groups is not None:  # a head start, which spares most rounds of the search
+        shared = groups.minimum(on, jnp.where(heads.sending, claims, jnp.inf), claims)
+        claims = jnp.where(heads.sending, shared, claims)
+    safe = group_minimum(on, graph, hops, claims, joins, heads.transfers)
     safe = jnp.where(heads.transfers & (safe < jnp.inf), safe, -1)
     due = heads.event <= safe * (1 + TIE)
     if order is not None:

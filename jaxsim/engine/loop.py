@@ -99,7 +99,10 @@ def _run_ahead(
     """`until` and `due` with what local clocks add, in the steps in which they are worth it."""
 
     def attempt() -> tuple[Array, Array, _Local]:
-        safe, early, lag = safe_times(on, graph, ahead, heads, state.local.lag, floor, order)
+        groups = state.rates.groups if len(due) >= FEWEST_LANES and order is None else None
+        safe, early, lag = safe_times(
+            on, graph, ahead, heads, state.local.lag, floor, order, groups
+        )
         worthwhile = _moments(heads.event, order, due | early) >= _WORTHWHILE
         pause = jnp.where(worthwhile, 0, jnp.minimum(2 * state.local.pause + 1, _LONGEST_PAUSE))
         return most(until, safe), due | early, _Local(lag, state.steps + 1 + pause // 4, pause)
@@ -147,7 +150,8 @@ def _step(
         due &= order == minima(jnp.where(due, order, jnp.inf))[0]
     if ahead is not None:
         heads = Heads(task, blocker, delay, release, transfers, sending, clock, left, event)
-        until, due, local = _run_ahead(on, graph, ahead, state, heads, floor, order, until, due)
+        latest = state._replace(rates=rates)
+        until, due, local = _run_ahead(on, graph, ahead, latest, heads, floor, order, until, due)
 
     arrived = sending & (event <= until * (1 + TIE))
     until = most(until, clock)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsim.engine.clocks import MARGIN, group_minimum
+from jaxsim.engine.clocks import MARGIN, Groups, group_minimum
 from jaxsim.engine.fair_share import fair_rates, to_links
 from jaxsim.engine.program import Graph
 from jaxsim.engine.sweeps import Sweeps, add, minima
@@ -27,12 +27,15 @@ class Rates(NamedTuple):
     kept: Bool[Array, " lanes"]
     route: Int[Array, " lanes"]
     spare: Float[Array, " links"]  # what the kept rates leave
+    groups: Groups
     pause: Int[Array, ""]
 
 
 def no_rates(lanes: int, bandwidth: Float[Array, " links"]) -> Rates:
     zero = jnp.zeros(lanes, jnp.int32)
-    return Rates(jnp.zeros(lanes), zero > 0, zero, bandwidth, jnp.int32(0))
+    return Rates(
+        jnp.zeros(lanes), zero > 0, zero, bandwidth, Groups(zero, jnp.array(False)), jnp.int32(0)
+    )
 
 
 def _count(flags: Array) -> Array:
@@ -52,23 +55,29 @@ def updated_rates(
     began, ended = sending & ~went_on, ~went_on & (before.rate > 0)
     disturbs = jnp.where(began, 0, jnp.where(ended, before.rate, jnp.inf))
 
-    def below(level: Array) -> Array:
-        return went_on & (before.rate < level * (1 - MARGIN))
+    (anywhere,) = minima(disturbs)
 
-    anywhere = below(minima(disturbs)[0])
-    unsolved = _count(sending & ~anywhere)
+    def undisturbed(groups: Groups) -> Array:
+        return went_on & (before.rate < groups.minimum(on, disturbs, anywhere) * (1 - MARGIN))
 
-    def by_group() -> tuple[Array, Array]:
-        hops = on.expand(graph.routes, jnp.where(sending, route, before.route), sending | ended)
-        kept = below(group_minimum(on, graph, hops, disturbs, sending))
-        return kept, jnp.where(2 * _count(sending & ~kept) < unsolved, 0, _PAUSE).astype(jnp.int32)
+    groups = before.groups._replace(hold=before.groups.hold & ~began.any())
+    kept = undisturbed(groups)
+    unsolved = _count(sending & ~kept)
+    wanted = _WORTH_GROUPING * unsolved > _count(sending)
 
-    # A lane that went from one transfer straight to the next has two routes, and no one group.
-    wanted = (_WORTH_GROUPING * unsolved > _count(sending)) & ~(began & ended).any()
-    kept, pause = lax.cond(
-        on.any(wanted & (before.pause <= 0)), by_group, lambda: (anywhere, before.pause - wanted)
+    def regroup() -> tuple[Groups, Array, Array]:
+        live, lane = sending | ended, jnp.arange(len(route), dtype=float)
+        hops = on.expand(graph.routes, jnp.where(sending, route, before.route), live)
+        label = group_minimum(on, graph, hops, lane, live).astype(jnp.int32)
+        # A lane that went from one transfer straight to the next has two routes, and no one group.
+        found = Groups(label, ~(began & ended).any())
+        more = undisturbed(found)
+        gained = 2 * _count(sending & ~more) < unsolved
+        return found, more, jnp.where(gained, 0, _PAUSE).astype(jnp.int32)
+
+    groups, kept, pause = lax.cond(
+        on.any(wanted & (before.pause <= 0)), regroup, lambda: (groups, kept, before.pause - wanted)
     )
-    kept = jnp.where(wanted, kept, anywhere)
 
     # Starting afresh also clears the rounding errors that these updates gather.
     afresh = _count(kept) <= _count(kept ^ before.kept) * 2
@@ -77,4 +86,4 @@ def updated_rates(
     spare = jnp.where(afresh, bandwidth, before.spare)
     spare = to_links(on, changed, add, spare, given_back, weighted=True)
     found = fair_rates(on, on.expand(graph.routes, route, sending & ~kept), len(route), spare)
-    return Rates(jnp.where(kept, before.rate, found.rate), kept, route, spare, pause)
+    return Rates(jnp.where(kept, before.rate, found.rate), kept, route, spare, groups, pause)

@@ -73,7 +73,7 @@ def ranges(numbers: Sequence[int], most: int = MOST_RANGES) -> str:
 def error_bar(seconds: float, error: float | None) -> str:
     if error is None:
         return ""
-    rounded = format_time(float(f"{seconds * error:.2g}"))
+    rounded = format_time(seconds * error, 2)
     return f" +/- {rounded} ({error:.1%}, which held for 9 in 10 unseen measurements)"
 
 
