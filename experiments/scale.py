@@ -70,7 +70,7 @@ def against_simgrid(name: str) -> list[str]:
     if (gap := abs(peer.makespan / ours.value - 1)) > AGREEMENT:
         raise SystemExit(f"{title}: SimGrid's makespan differs by {gap:.1e}")
     # A shared machine has slow spells, so each side gets a second turn.
-    seconds = min(ours.best, timed(simulation.run, least=2).best)
+    seconds = min(ours.best, timed(simulation.run, peer.seconds, least=2).best)
     peer = min(
         peer, run_peer(simulation, network.bandwidth, repeats=1), key=lambda run: run.seconds
     )
