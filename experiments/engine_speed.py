@@ -21,6 +21,7 @@ LINK = 12.5e9
 BATCH = 1024
 CHECKED = 8  # members of a batch that SimGrid runs too
 AGREEMENT = 1e-8
+TURNS = 4
 
 
 class Case(NamedTuple):
@@ -124,10 +125,12 @@ def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
     for member, gap in zip(checked, gaps, strict=True):
         if gap > AGREEMENT and _sensitivity(simulation, members[member]) < gap / 1000:
             raise SystemExit(f"{case.title}: SimGrid's makespan differs by {gap:.1e}")
-    # A shared machine has slow spells, so each side gets a second turn.
-    seconds = min(seconds, timed(call, least=1).best / len(members))
-    again = [run_peer(simulation, members[member]).seconds for member in checked]
-    peer_seconds = np.minimum(again, [peer.seconds for peer in peers]).mean()
+    # A shared machine has slow spells, so the two take turns.
+    best = np.array([peer.seconds for peer in peers])
+    for _ in range(TURNS if scale == 1 else 1):
+        seconds = min(seconds, timed(call, least=1).best / len(members))
+        best = np.minimum(best, [run_peer(simulation, members[each]).seconds for each in checked])
+    peer_seconds = best.mean()
     row[-1] = format_time(seconds, 3)
     target = f"{case.target}x" if case.target and scale == 1 else ""
     agreement = f"{gaps.max():.0e}" + " (chaotic)" * bool(gaps.max() > AGREEMENT)
