@@ -18,6 +18,7 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python -m experiments.engine_speed
 	$(BIN)/python -m experiments.search_speed
 	$(BIN)/python -m experiments.scale
+	$(BIN)/python -m experiments.reading_speed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

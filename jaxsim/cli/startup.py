@@ -53,7 +53,7 @@ def join_hosts() -> bool:
         )
     except (ValueError, TypeError, RuntimeError) as error:
         raise JaxsimError(
-            f"cannot join the other processes: {quoted(error, 200)}.",
+            f"cannot join the other processes: {quoted(str(error).rstrip('.'), 200)}.",
             f"start it with srun or mpirun, or set JAX_COORDINATOR_ADDRESS, {' and '.join(names)}.",
         ) from None
     # The first exchange makes JAX's transport print a greeting, which must stay out of the JSON.
