@@ -1,6 +1,5 @@
 """`jaxsim run`."""
 
-import dataclasses
 import functools
 import json
 import re
@@ -100,9 +99,7 @@ def run(
     for change in map(_link_class, link_class or []):
         networks = [each.with_class(*change) for each in networks]
     networks = [with_faults(each, flaws.slow_links, flaws.failed_links) for each in networks]
-    if flaws.slow_gpus:
-        slowdown = flaws.slowdown(graph.host_ids)[graph.host]
-        graph = dataclasses.replace(graph, delay=graph.delay * slowdown)
+    graph = flaws.slowed(graph)
 
     from jaxsim.analysis.run_summary import summarise, summarise_hashes
     from jaxsim.report import run as printed

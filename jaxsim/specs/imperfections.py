@@ -11,6 +11,7 @@ from jaxsim.errors import JaxsimError, one_of, quoted
 from jaxsim.network.faults import ends_of
 from jaxsim.specs.fields import settle
 from jaxsim.units import amount, count, positive
+from jaxsim.workload.graph import Workload
 
 ROUTINGS = ("equal-split", "ecmp")
 DEFAULT_SAMPLES = 31
@@ -116,3 +117,19 @@ class Imperfections:
                 )
             factors[np.searchsorted(ranks, rank)] = factor
         return factors
+
+    def slowed(self, workload: Workload) -> Workload:
+        """The workload with its hosts taken as the ranks."""
+        if not self.slow_gpus:
+            return workload
+        slowdown = self.slowdown(workload.host_ids)
+        computing = workload.host_ids[workload.host[workload.delay > 0]]
+        for rank, _ in self.slow_gpus:
+            if rank not in computing:
+                raise JaxsimError(
+                    f"rank {rank} has no compute of its own to slow.",
+                    "where one rank stands for others, slow that one"
+                    + (f": rank {computing.min()}." if len(computing) else "."),
+                    workload.name,
+                )
+        return dataclasses.replace(workload, delay=workload.delay * slowdown[workload.host])

@@ -32,6 +32,11 @@ def test_run_with_a_fault_has_its_closed_form(command, write, flags, seconds):
     assert json.loads(found.out)["makespan_s"] == pytest.approx(seconds + 1e-3)
 
 
+def test_a_slow_gpu_that_would_change_nothing_is_refused(command, write):
+    found = command("run", write(FLOWS), "--network=star:8Gbps", "--slow-gpu=1:2")
+    assert (found.status, "slow that one: rank 0" in found.err) == (2, True)
+
+
 def test_run_takes_the_median_over_hashes(command):
     workload = jaxsim.read_workload("example:pipeline")
     spec = "fat-tree:100Gbps,oversubscription=2"
