@@ -60,7 +60,7 @@ Transfers that are alone on their links fix the NIC's efficiency, and the acknow
 trip doubles the long-haul latency. Congestion control is not modelled. What it loses where transfers
 meet shows as a lower efficiency between switches, too high to slow a transfer that is alone, and
 as jitter. These runs are chaotic: a makespan varies by about 6% among our samples, and each delay
-was run in ns-3 only once.
+was run in ns-3 only once. The fit's method was chosen with these five runs in view.
 
 ## Sources
 

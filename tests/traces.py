@@ -1,4 +1,4 @@
-"""Small traces written out by hand, in each format. Times are microseconds."""
+"""Small traces with closed-form times, in each format. Times are microseconds."""
 
 import json
 

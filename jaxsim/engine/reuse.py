@@ -54,7 +54,6 @@ def updated_rates(
     """`went_on` flags the transfers that were sending in the last step too."""
     began, ended = sending & ~went_on, ~went_on & (before.rate > 0)
     disturbs = jnp.where(began, 0, jnp.where(ended, before.rate, jnp.inf))
-
     (anywhere,) = minima(disturbs)
 
     def undisturbed(groups: Groups) -> Array:
