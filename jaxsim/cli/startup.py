@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 from collections.abc import Iterator, Sized
 from pathlib import Path
 
@@ -43,7 +44,6 @@ def stop_gently(results: Sized) -> Iterator[None]:
 def join_hosts() -> bool:
     """Set up `jax.distributed`. Returns whether this is the process that prints."""
     import jax
-    from jax.experimental import multihost_utils
 
     names = "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
     try:
@@ -56,12 +56,7 @@ def join_hosts() -> bool:
             f"cannot join the other processes: {quoted(str(error).rstrip('.'), 200)}.",
             f"start it with srun or mpirun, or set JAX_COORDINATOR_ADDRESS, {' and '.join(names)}.",
         ) from None
-    # The first exchange makes JAX's transport print a greeting, which must stay out of the JSON.
-    output = os.dup(1)
-    try:
-        os.dup2(2, 1)
-        multihost_utils.sync_global_devices("jaxsim")
-    finally:
-        os.dup2(output, 1)
-        os.close(output)
+    # JAX's transport prints greetings from its own threads, at any time. They must stay out of the JSON.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    os.dup2(2, 1)
     return jax.process_index() == 0
