@@ -21,6 +21,7 @@ from jaxsim.formats.text import FilePath
 from jaxsim.formats.traces.chakra_shapes import kind_in, shape_of
 from jaxsim.units import format_bytes, format_time
 from jaxsim.workload.graph import NO_TRAFFIC, Patterns, Workload
+from jaxsim.workload.order import finishes
 
 
 class _Call(NamedTuple):
@@ -30,14 +31,6 @@ class _Call(NamedTuple):
     collective: str
     buffer: float  # over the task's size
     sent: float  # by the host, over the task's size
-
-
-def _finishes(deps: Ragged, delay: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """The most compute on any chain of dependencies that ends with each task."""
-    lists, seconds, finish = deps.lists(), delay.tolist(), [0.0] * len(delay)
-    for task in order.tolist():
-        finish[task] = max(map(finish.__getitem__, lists[task]), default=0.0) + seconds[task]
-    return np.array(finish)
 
 
 def _call(patterns: Patterns, host: int, pattern: int, named: str | None) -> _Call | None:
@@ -68,8 +61,8 @@ def _best_groups(sent: defaultdict[tuple[Group, bool], float]) -> tuple[Group, G
 
 def write_workload_rows(workload: Workload, out: FilePath) -> list[str]:
     patterns, delay, order = workload.patterns, workload.delay, np.argsort(workload.depth)
-    launch = _finishes(workload.deps, delay, order)
-    after = _finishes(workload.deps.transposed(workload.tasks), delay, order[::-1]) - delay
+    launch = finishes(workload.deps, delay, order)
+    after = finishes(workload.deps.transposed(workload.tasks), delay, order[::-1]) - delay
     total = float(launch.max())
     blocks = (launch + after >= total * (1 - 1e-9)).tolist()
 

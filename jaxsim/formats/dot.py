@@ -10,7 +10,7 @@ from jaxsim.formats.dot_costs import has_cost
 from jaxsim.formats.dot_syntax import DotGraph, parse_dot
 from jaxsim.formats.dot_tasks import Tasks
 from jaxsim.formats.options import ReadOptions
-from jaxsim.formats.text import FilePath
+from jaxsim.formats.text import HEAD, FilePath
 from jaxsim.workload.graph import Workload
 
 _OPENING = re.compile(
@@ -22,7 +22,7 @@ _MOST_COMPARISONS = 100_000  # of names, in search of what a misspelt one meant
 
 
 def is_dot(text: str) -> bool:
-    return _OPENING.search(text, 0, 1 << 16) is not None
+    return _OPENING.search(text, 0, HEAD) is not None
 
 
 def missing_nodes(graph: DotGraph, path: FilePath) -> Iterator[GraphError]:

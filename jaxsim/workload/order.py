@@ -1,7 +1,7 @@
-"""The depth of each task in a graph, or the cycle that leaves it none."""
+"""Chains of dependencies: how deep and how long they are, or the cycle that leaves no order."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxsim.arrays import Ragged
 
@@ -19,6 +19,16 @@ def depths(deps: Ragged) -> Int[np.ndarray, " tasks"]:
                 depth[follower] = depth[task] + 1
                 ready.append(follower)
     return np.array(depth, np.int64)
+
+
+def finishes(
+    deps: Ragged, delay: Float[np.ndarray, " tasks"], order: Int[np.ndarray, " tasks"]
+) -> Float[np.ndarray, " tasks"]:
+    """The most compute on any chain that ends with each task. `order` has dependencies first."""
+    lists, seconds, finish = deps.lists(), delay.tolist(), [0.0] * len(delay)
+    for task in order.tolist():
+        finish[task] = max(map(finish.__getitem__, lists[task]), default=0.0) + seconds[task]
+    return np.array(finish)
 
 
 def find_cycle(deps: Ragged, depth: Int[np.ndarray, " tasks"]) -> list[int]:

@@ -28,6 +28,7 @@ from jaxsim.formats.traces.ranks import MAX_OPERATIONS
 from jaxsim.formats.traces.vocabulary import MAX_BYTES as LARGEST
 from jaxsim.units import format_time
 from jaxsim.workload.graph import NO_TRAFFIC, Workload
+from jaxsim.workload.order import finishes
 
 _SCHEMA = "0.0.4"
 _PREFIX = "workload"  # of the files in a folder
@@ -176,18 +177,13 @@ def _declarations(groups: dict[tuple[int, ...], int], hosts: int) -> list[list[b
     return nodes
 
 
-def _longest_chain(workload: Workload, delay: np.ndarray) -> float:
-    finish, deps = delay.tolist(), workload.deps.lists()
-    for task in np.argsort(workload.depth, kind="stable").tolist():
-        finish[task] += max((finish[earlier] for earlier in deps[task]), default=0.0)
-    return max(finish)
-
-
 def _notes(workload: Workload, counts: collections.Counter[str]) -> Iterator[str]:
     yield "jaxsim reads these files back exactly. What follows holds for other readers of Chakra."
     rounded = np.round(workload.delay * 1e6) * 1e-6
     if not np.allclose(rounded, workload.delay, rtol=1e-12, atol=0):
-        exact, moved = (_longest_chain(workload, delay) for delay in (workload.delay, rounded))
+        order = np.argsort(workload.depth, kind="stable")
+        exact = float(finishes(workload.deps, workload.delay, order).max())
+        moved = float(finishes(workload.deps, rounded, order).max())
         yield (
             "Durations are rounded to whole microseconds, which takes the makespan on a free "
             f"network from {format_time(exact, 7)} to {format_time(moved, 7)}."

@@ -8,9 +8,8 @@ import zlib
 from pathlib import Path
 
 from jaxsim.errors import JaxsimError
-from jaxsim.formats.text import FilePath
+from jaxsim.formats.text import HEAD, FilePath
 
-_HEAD = 1 << 16
 _RANK_FILE = re.compile(r"(.*?)[._]?(\d{1,9})\.et(\.gz)?", re.IGNORECASE | re.DOTALL)
 # After its length, a GlobalMetadata opens with a version number or the attribute `schema`.
 _CHAKRA = re.compile(rb".{1,4}(\n[\x03-\x08\x0e-\x1f]\d+\.\d|\x12.\n\x06schema)", re.DOTALL)
@@ -26,9 +25,9 @@ def head_of(path: FilePath) -> bytes:
             return b""
         with open(path, "rb") as file:
             if not file.peek(2).startswith(b"\x1f\x8b"):
-                return file.read(_HEAD)
+                return file.read(HEAD)
             with gzip.GzipFile(fileobj=file) as unpacked:
-                return unpacked.read(_HEAD)
+                return unpacked.read(HEAD)
     except (OSError, EOFError, zlib.error):
         return b""
 
