@@ -37,10 +37,14 @@ follows in brackets, and a figure that misses its target is bold.
 - **Memory** is the error in peak memory, which is never fitted. Only SimuMax says that its figure
   is allocated memory, which is what jaxsim predicts.
 
-The form of the cost model was chosen with these tables in view, so other runs may show larger
-errors. Unfitted errors are mostly the gap between trainers: MosaicML's runs use attention kernels
-of 2023, vTrain's single-node runs are bound by kernel launches, and many of Nanotron's runs reach a
-small fraction of their expected speed.
+The form of the cost model was chosen with most of these tables in view. It was not with
+nvidia_dgxc_2504_h100 and nemo_2024_h100, nor with the two tables from GB200s, which shaped only how a
+job is placed on racks. [Those four](../experiments/published) ship with the project.
+
+Unfitted errors are mostly the gap between trainers. MosaicML's runs use attention kernels of 2023,
+and NeMo's long sequences of early 2024 reach half the attention speed that the defaults assume. vTrain's
+single-node runs are bound by kernel launches. SimuMax's B200s are about a fifth slower than NVIDIA's,
+and the default lies between. Many of Nanotron's runs reach a small fraction of their expected speed.
 
 Where a target is missed: about 20 of vTrain's multi-node runs are 15 to 50% slower than their
 neighbours for no reason that the table shows. Megatron's table of 2024 is slower than NVIDIA's later

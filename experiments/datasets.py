@@ -11,6 +11,8 @@ from jaxsim.formats.tables import Table
 from jaxsim.searching.runs import Run, read_runs
 from jaxsim.specs.profile import Profile
 
+PUBLISHED = Path(__file__).with_name("published")  # tables that need no data folder
+
 
 class DataSet(NamedTuple):
     file: str
@@ -41,6 +43,11 @@ DATA_SETS = [
     DataSet("nvidia_dgxc_h100", "h100", "fp8", ("dtype", "fp8", True), True),
     DataSet("megatron_bridge_h100", "h100", in_defaults=True),
     DataSet("megatron_moe_qwen3_h100", "h100", in_defaults=True),
+    DataSet("nvidia_dgxc_gb200", "b200", in_defaults=True),
+    DataSet("megatron_bridge_blackwell", "b200", in_defaults=True),
+    DataSet("nvidia_dgxc_2504_h100", "h100"),
+    DataSet("nemo_2024_h100", "h100", "24.07", ("release", "24.07", True)),
+    DataSet("nemo_2024_h100", "h100", "24.03, 4K to 1M tokens", ("release", "24.03", True)),
     DataSet("torchtitan_h100", "h100"),
     DataSet("llama3_405b_paper", "h100"),
     DataSet("nanotron_ultrascale", "h100"),
@@ -52,8 +59,9 @@ CREDITS = {
     "simumax_b200": "Moore Threads, MooreThreads/SimuMax",
     "korthikanti_2022_a100": "Korthikanti et al. (NVIDIA), arXiv 2205.05198, by way of calculon-ai/calculon",
     "megatron_2024_h100": "NVIDIA, NVIDIA/Megatron-LM",
-    "nvidia_dgxc_h100": "NVIDIA, NVIDIA/dgxc-benchmarking",
-    "megatron_bridge_h100": "NVIDIA, NVIDIA-NeMo/Megatron-Bridge",
+    "nvidia_dgxc_h100, nvidia_dgxc_2504_h100, nvidia_dgxc_gb200": "NVIDIA, NVIDIA/dgxc-benchmarking",
+    "megatron_bridge_h100, megatron_bridge_blackwell": "NVIDIA, NVIDIA-NeMo/Megatron-Bridge",
+    "nemo_2024_h100": "NVIDIA, NVIDIA/NeMo",
     "megatron_moe_qwen3_h100": "NVIDIA's Megatron MoE developers, yanring/Megatron-MoE-ModelZoo",
     "torchtitan_h100": "the PyTorch team, pytorch/torchtitan",
     "llama3_405b_paper": "Meta, arXiv 2407.21783, table 4",
@@ -65,7 +73,8 @@ CREDITS = {
 
 
 def table_of(data: DataSet, folder: Path) -> Table:
-    table = read_run_table(folder / f"{data.file}.csv")
+    name = f"{data.file}.csv"
+    table = read_run_table(PUBLISHED / name if (PUBLISHED / name).exists() else folder / name)
     column, word, wanted = data.where
     return table._replace(
         rows=[row for row in table.rows if (word in (row.text(column) or "")) == wanted]

@@ -26,12 +26,10 @@ ROWS_PER_TABLE = 24
 WEIGHT_PER_TABLE = 10
 # A trait of one trainer, not of a GPU.
 SHARED = {name: limits for name, limits in RANGES.items() if name != "unaligned_slowdown"}
-# Links and the shape of the GEMM curve are measured best alone. Runs would bend them to hide other errors.
-FROM_RUNS = {
-    name: limits
-    for name, limits in SHARED.items()
-    if not name.startswith((*LINK_CLASSES, "in_switch", "gemm_ramp"))
-}
+# Links and single kernels are measured best alone. Runs would bend them to hide other errors, and
+# cannot tell a slow memory from more passes over it.
+_HARDWARE = (*LINK_CLASSES, "in_switch", "gemm_ramp", "kernel_seconds", "memory_efficiency")
+FROM_RUNS = {name: limits for name, limits in SHARED.items() if not name.startswith(_HARDWARE)}
 # Logs from InfiniBand clusters whose NICs are those of the presets.
 LOGS = {"a100": ("a100_80gb_*", "a100_40gb_2x8_*"), "h100": ("h100_1*",), "b200": ()}
 

@@ -90,7 +90,8 @@ class _Drawing:
                 "size": repr(operator.size),
                 **TRAFFIC_STYLE,
             }
-            values["domain"] = str(self._operators.job.cluster.gpus_per_node)
+            job = self._operators.job
+            values["domain"] = str(job.cluster.domain(job.gpus))
             if algorithm := self._operators.exchanges[operator.kind].algorithm:
                 values["algorithm"] = algorithm
             for hosts, drawn in self._groups_of(operator.kind, stage):

@@ -39,7 +39,7 @@ def _cluster(test: NcclTest, given: Cluster | None, gpus: int | None) -> tuple[C
     if not test.hosts:
         return cluster, gpus or 0
     ranks, per_node = max(test.hosts) + 1, max(test.per_node)
-    if len(test.per_node) == 1 or cluster.topology is not None or cluster.gpus_per_node > 16:
+    if len(test.per_node) == 1 or cluster.topology is not None or cluster.spans_hosts:
         return cluster, ranks
     nics = (cluster.nics_per_node or cluster.gpus_per_node) / cluster.gpus_per_node
     return dataclasses.replace(

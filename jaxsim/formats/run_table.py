@@ -26,6 +26,7 @@ _LATENT = {
     "q_lora_rank": 1536,
     "kv_lora_rank": 512,
 }
+_TRAY = 4  # GPUs of one host in a rack such as the NVL72
 COLUMNS = (*_SIZES, "step_time_s", *_SETTINGS, "dp", "gpu", "model", *_SHAPE, *_EXPERTS)
 
 
@@ -93,7 +94,7 @@ def _model(row: Row, given: Model | None, flash: bool, assumed: list[str]) -> Mo
         assumed.append("latent attention has the ranks and head sizes of DeepSeek-V3")
     gpt = family == "gpt"
     gated = (row.text("mlp") or ("gelu" if gpt else "swiglu")).lower().endswith("glu")
-    # Runs new enough for flash attention have given up dropout.
+    # No column says. Most runs new enough for flash attention have given up dropout.
     return Model(
         name=name or "model",
         gated=gated,
@@ -117,17 +118,20 @@ def _cluster(row: Row, given: Cluster | None, assumed: list[str]) -> Cluster:
         raise _missing("gpu", "--cluster")
     else:
         cluster = given
-    per_node = row.whole("gpus_per_node") or cluster.gpus_per_node
+    domain = per_node = row.whole("gpus_per_node") or cluster.gpus_per_node
+    if cluster.spans_hosts and per_node <= _TRAY:
+        domain = cluster.gpus_per_node
+        assumed.append(f"gpus_per_node is {per_node}: took trays in an NVLink domain of {domain}")
     if (gbps := row.number("inter_node_gbps_per_node")) is None:
-        if given is None and (row.whole("gpus") or per_node + 1) > per_node:
+        if given is None and (row.whole("gpus") or domain + 1) > domain:
             assumed.append(f"inter_node_gbps_per_node is empty: took the network of {cluster.name}")
-        return dataclasses.replace(cluster, gpus_per_node=per_node)
+        return dataclasses.replace(cluster, gpus_per_node=domain)
     if gbps <= 0:
         raise JaxsimError(
             f"inter_node_gbps_per_node is {gbps:g}.", "give a rate above zero, or leave it empty."
         )
     return dataclasses.replace(
-        cluster, gpus_per_node=per_node, nics_per_node=0, nic_bandwidth=gbps * 1e9 / 8 / per_node
+        cluster, gpus_per_node=domain, nics_per_node=0, nic_bandwidth=gbps * 1e9 / 8 / per_node
     )
 
 

@@ -12,6 +12,8 @@ from jaxsim.units import amount, as_bandwidth, as_time, count, positive
 
 GIB = 2**30
 
+_LARGEST_HOST = 16  # GPUs
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gpu:
@@ -69,6 +71,7 @@ class Cluster:
     name: str = "cluster"
     gpu: Any  # a Gpu, or a preset's name
     gpus_per_node: int = 8
+    even_nodes: bool = False  # whether a job leaves GPUs idle, to have equally many in each node
     nics_per_node: int = 0  # one per GPU
     nic_bandwidth: Any = 50e9
     nvlink_bandwidth: Any = None  # the GPU's own
@@ -84,7 +87,9 @@ class Cluster:
     topology: Network | None = None  # its hosts are the GPUs; replaces everything but `gpu`
 
     def __post_init__(self) -> None:
-        settle(self, name=str(self.name), rails=flag(self.rails, "rails"))
+        settle(self, name=str(self.name))
+        for name in "rails", "even_nodes":
+            settle(self, **{name: flag(getattr(self, name), name)})
         if not isinstance(self.gpu, Gpu):
             settle(self, gpu=Gpu.preset(str(self.gpu)))
         for name in "gpus_per_node", "nodes_per_leaf", "sites":
@@ -107,6 +112,18 @@ class Cluster:
         name = one_of(name, presets("clusters"), "cluster")
         return from_table(cls, {"name": name} | presets("clusters")[name])
 
+    @property
+    def spans_hosts(self) -> bool:
+        """Whether a node is a rack, which logs and tables of runs count as many smaller hosts."""
+        return self.gpus_per_node > _LARGEST_HOST
+
+    def domain(self, gpus: int) -> int:
+        """How many GPUs of a node a job takes. With `even_nodes`, still more than half."""
+        most = self.gpus_per_node
+        if not self.even_nodes or gpus <= most:
+            return most
+        return next((n for n in range(most, most // 2, -1) if gpus % n == 0), most)
+
     def network(self, gpus: int, *, every_spine: bool = False) -> Network:
         """A network whose first `gpus` hosts are the job's ranks, in order.
 
@@ -120,7 +137,7 @@ class Cluster:
                 raise JaxsimError(cause, "use fewer GPUs, or a larger network.", self.topology.name)
             return self.topology
         nics = (self.nics_per_node or self.gpus_per_node) / self.gpus_per_node
-        below = self.nodes_per_leaf * (1 if self.rails else self.gpus_per_node * nics)
+        below = self.nodes_per_leaf * (1 if self.rails else self.domain(gpus) * nics)
         spines = self.spines or max(1, round(below / self.oversubscription))
         network = rail(
             gpus,
@@ -128,7 +145,7 @@ class Cluster:
             self.latency,
             nvlink=self.nvlink_bandwidth or self.gpu.nvlink_bandwidth,
             nvlink_latency=self.nvlink_latency,
-            domain=self.gpus_per_node,
+            domain=self.domain(gpus),
             domains_per_leaf=self.nodes_per_leaf,
             spines=spines if every_spine else 1,
             oversubscription=self.oversubscription,

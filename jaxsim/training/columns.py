@@ -113,7 +113,7 @@ def _row(job: Job) -> dict[str, Any]:
         "memory_bandwidth": gpu.memory_bandwidth,
         "multiprocessors": gpu.multiprocessors,
         "recompute": RECOMPUTE.index(layout.recompute),
-        "gpus_per_node": job.cluster.gpus_per_node,
+        "gpus_per_node": job.cluster.domain(job.gpus),
         "chunks_per_layer": (layout.pp > 1) * layout.pp * layout.vpp / model.layers,
         # Blom's estimate of the largest of that many normal draws.
         "slowest": statistics.NormalDist().inv_cdf((job.gpus - 0.375) / (job.gpus + 0.25)),

@@ -1,8 +1,12 @@
+import dataclasses
 import json
 
+import numpy as np
 import pytest
 
 import jaxsim
+from jaxsim.formats.run_table import Given, describe, read_run_table
+from jaxsim.network.routing import Router
 from jaxsim.specs.fields import presets
 
 PARAMETERS = {
@@ -50,6 +54,26 @@ def test_a_model_reads_the_same_from_json_and_toml(write):
         toml.encode("utf-8-sig"),
     ):
         assert jaxsim.read_model(write(content)).parameters == expected
+
+
+@pytest.mark.parametrize(
+    ("gpus", "in_each"), [(8, 72), (72, 72), (128, 64), (144, 72), (160, 40), (512, 64), (79, 72)]
+)
+def test_a_job_takes_equally_many_gpus_of_each_rack(gpus, in_each):
+    even = jaxsim.read_cluster("gb200-nvl72")
+    domains = Router(even.network(gpus)).domain[even.network(gpus).host_nodes]
+    assert even.domain(gpus) == in_each
+    assert np.unique(domains, return_counts=True)[1].max() == min(gpus, in_each)
+    assert dataclasses.replace(even, even_nodes=False).domain(gpus) == 72
+
+
+def test_a_table_may_count_the_trays_of_a_rack_as_nodes(write):
+    header = "model,gpu,gpus,global_batch,seq_len,gpus_per_node,inter_node_gbps_per_node\n"
+    rows = "gpt2,GB200,8,8,8,4,800\ngpt2,GB200,8,8,8,36,7200\ngpt2,H100,8,8,8,4,800\n"
+    found = [describe(row, Given()) for row in read_run_table(write(header + rows)).rows]
+    assert [each.cluster.gpus_per_node for each in found] == [72, 36, 4]
+    assert {each.cluster.nic_bandwidth for each in found} == {25e9}
+    assert ["trays" in "".join(each.assumed) for each in found] == [True, False, False]
 
 
 def test_every_preset_cluster_builds():
