@@ -69,6 +69,13 @@ def spans(begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return owner, np.arange(len(owner)) + (begin - offsets(lengths)[:-1])[owner]
 
 
+def written_as_ranges(numbers: Sequence[int]) -> list[str]:
+    """The numbers in their order, with each run of consecutive ones as `3-7`."""
+    groups = itertools.groupby(enumerate(numbers), lambda each: each[1] - each[0])
+    runs = ([number for _, number in run] for _, run in groups)
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+
+
 def mix(*parts: ArrayLike) -> UInt64[np.ndarray, " items"]:
     """A hash of integers, elementwise, the same on every machine (SplitMix64's finaliser)."""
     state = np.zeros(1, np.uint64)

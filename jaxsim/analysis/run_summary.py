@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsim.analysis.explanation import Explanation, explain_study
-from jaxsim.analysis.links import LinkLoad
 from jaxsim.analysis.run_study import (
     RunStudy,
     Spread,
@@ -37,10 +36,6 @@ class RunSummary(NamedTuple):
     explanation: Explanation
     spread: Spread | None
     jittered_makespan: float | None  # the median under PROBE_JITTER, where that is far off
-
-    @property
-    def busiest(self) -> list[LinkLoad]:
-        return self.explanation.busiest_links
 
     @property
     def network_cost(self) -> float:

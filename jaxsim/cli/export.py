@@ -67,15 +67,14 @@ def export(
         described, sizes, settings, notes = job_from_flags(
             model, sizes | {"seq_len": seq_len}, settings, pin_layout=True
         )
-        machines = read_cluster(flags.require(cluster=cluster, **sizes)[0], gpu=gpu)
+        source = flags.require(cluster=cluster, **sizes)[0]
 
-        from jaxsim.specs.fields import from_table
-        from jaxsim.specs.job import Job
-        from jaxsim.specs.layout import Layout
-        from jaxsim.training.api import resolve
+        from jaxsim.training.api import resolve_job
 
-        job = Job(described, machines, **sizes, layout=from_table(Layout, settings))
+        machines = read_cluster(source, gpu=gpu)
+        counts = sizes["gpus"], sizes["global_batch"], sizes["seq_len"]
+        job, resolved = resolve_job(described, machines, profile, counts, None, settings)
         name = f"{described.name} on {job.gpus:,} GPUs"
-        notes = [*notes, *api.export_job(job, resolve(described, machines, profile)[2], to, out)]
+        notes = [*notes, *api.export_job(job, resolved, to, out)]
     lines = [printable(f"Wrote {name} to {out}, as {to}."), *remarks("Note", notes)]
     print(json.dumps({"out": out, "notes": notes}, indent=2) if as_json else "\n".join(lines))

@@ -86,17 +86,14 @@ def fit(
     if out:
         found.save(out)
     if plot:
-        from jaxsim.report.figures import predicted_against_measured, save
+        from jaxsim.report.figures import save
+        from jaxsim.report.fit_page import fit_figure
 
-        series = {
-            "before": (found.measured, found.before),
-            "after, cross-validated": (found.measured, found.held_out),
-        }
-        save(predicted_against_measured(series), plot)
+        save(fit_figure(found), plot)
     if report:
-        from jaxsim.report.fit_page import write_fit_report
+        from jaxsim.report.api import write_report
 
-        write_fit_report(found, report)
+        write_report(found, report)
     print(
         json.dumps(printed.as_json(found), indent=2)
         if as_json

@@ -15,12 +15,12 @@ from jaxsim.fitting.traces import TraceTimes
 from jaxsim.formats import run_table, task_times
 from jaxsim.formats.detect import read_workload
 from jaxsim.formats.nccl_log import is_nccl_log, parse_nccl_log
+from jaxsim.formats.network_files import network_for
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.run_table import Given
 from jaxsim.formats.tables import Table, parse_table
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.formats.traces.detect import trace_reader
-from jaxsim.formats.traces.traffic import network_for
 from jaxsim.network.topology import Network
 from jaxsim.searching.runs import Run
 from jaxsim.specs.hardware import Cluster, Gpu

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from jaxsim.arrays import written_as_ranges
 from jaxsim.errors import JaxsimError, printable
 from jaxsim.formats.dot_syntax import MAX_CHARACTERS, MAX_EDGES
 from jaxsim.formats.output import written_whole
@@ -45,9 +46,7 @@ def node(name: str, lines: Sequence[str], values: dict[str, str]) -> str:
 
 def host_list(hosts: Sequence[int]) -> str:
     """Such as `0-3,8`."""
-    runs = itertools.groupby(enumerate(hosts), lambda each: each[1] - each[0])
-    spans = ([host for _, host in run] for _, run in runs)
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in spans)
+    return ",".join(written_as_ranges(hosts))
 
 
 def cluster(name: str, title: str, statements: Iterable[str]) -> Iterator[str]:

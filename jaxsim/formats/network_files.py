@@ -7,6 +7,7 @@ from jaxsim.formats.ns3_topology import parse_ns3_topology
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.network.spec import from_spec, looks_like_spec
 from jaxsim.network.topology import Network
+from jaxsim.specs.hardware import Cluster
 
 
 def is_spec(source: object) -> bool:
@@ -22,3 +23,10 @@ def read_network(source: FilePath, *, hosts: int | None = None) -> Network:
         return from_spec(str(source), hosts)
     text = read_text(source)
     return (parse_astra_network if is_astra_network(text) else parse_ns3_topology)(text, source)
+
+
+def network_for(source: FilePath | Network | Cluster, hosts: int) -> Network:
+    """A spec or a cluster is built for that many hosts."""
+    if isinstance(source, Cluster):
+        return source.network(hosts)
+    return source if isinstance(source, Network) else read_network(source, hosts=hosts)

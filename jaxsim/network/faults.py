@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,8 +27,7 @@ def ends_of(cable: str) -> list[str]:
     return ends
 
 
-def _node(network: Network, name: str) -> int:
-    names = [_plain(each) for each in network.node_names]
+def _node(network: Network, names: list[str], name: str) -> int:
     if _plain(name) in names:
         return names.index(_plain(name))
     if re.fullmatch(r"[0-9]{1,9}", name) and int(name) < len(names):
@@ -41,9 +40,9 @@ def _node(network: Network, name: str) -> int:
     )
 
 
-def _cable(network: Network, cable: str, gone: np.ndarray) -> int:
+def _cable(network: Network, names: list[str], cable: str, gone: np.ndarray) -> int:
     """Of parallel cables, the first that is not gone."""
-    a, b = (_node(network, end) for end in ends_of(cable))
+    a, b = (_node(network, names, end) for end in ends_of(cable))
     own = np.flatnonzero((network.src == a) & ~np.repeat(gone, 2))
     if len(between := own[network.dst[own] == b]):
         return int(between[0]) // 2
@@ -58,14 +57,17 @@ def _cable(network: Network, cable: str, gone: np.ndarray) -> int:
 
 
 def with_faults(
-    network: Network, slow: Iterable[tuple[str, float]], failed: Iterable[str]
+    network: Network, slow: Sequence[tuple[str, float]], failed: Sequence[str]
 ) -> Network:
     """Each slow cable takes `factor` times as long, both ways. Routes go round a failed one."""
+    if not slow and not failed:
+        return network
     gone, bandwidth = np.zeros(network.links // 2, bool), network.bandwidth.copy()
+    names = [_plain(each) for each in network.node_names]
     for cable in failed:
-        gone[_cable(network, cable, gone)] = True
+        gone[_cable(network, names, cable, gone)] = True
     for cable, factor in slow:
-        bandwidth.reshape(-1, 2)[_cable(network, cable, gone)] /= factor
+        bandwidth.reshape(-1, 2)[_cable(network, names, cable, gone)] /= factor
     kept = ~np.repeat(gone, 2)
     columns = {
         name: getattr(network, name)[kept] for name in ("src", "dst", "latency", "link_class")

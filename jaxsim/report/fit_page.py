@@ -1,20 +1,24 @@
 """The report of a fit."""
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxsim.fitting.result import Fit
-from jaxsim.formats.text import FilePath
 from jaxsim.report import fit as summary
 from jaxsim.report.figures import predicted_against_measured
-from jaxsim.report.page import MOST_ROWS, Page, Section, write_pages
+from jaxsim.report.page import MOST_ROWS, Page, Section
 from jaxsim.report.text import Grid, counted, shortened
 
 
-def fit_page(fit: Fit) -> Page:
+def fit_figure(fit: Fit) -> Figure:
     series = {
         "before": (fit.measured, fit.before),
         "after, cross-validated": (fit.measured, fit.held_out),
     }
+    return predicted_against_measured(series)
+
+
+def fit_page(fit: Fit) -> Page:
     times = np.column_stack([fit.measured, fit.before, fit.predicted, fit.held_out])
     rows = [
         (
@@ -39,7 +43,7 @@ def fit_page(fit: Fit) -> Page:
                 "predicted_against_measured",
                 "Predicted against measured",
                 "A cross-validated prediction comes from a fit that left its measurement out.",
-                predicted_against_measured(series),
+                fit_figure(fit),
             ),
             Section("parameters", "Parameters", "", grids=[summary.parameter_grid(fit)]),
             Section(
@@ -52,7 +56,3 @@ def fit_page(fit: Fit) -> Page:
         ],
         [*summary.slow_links(fit), *fit.notes],
     )
-
-
-def write_fit_report(fit: Fit, path: FilePath) -> None:
-    write_pages([fit_page(fit)], path)

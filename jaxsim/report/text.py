@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsim.arrays import written_as_ranges
 from jaxsim.errors import printable
 from jaxsim.units import format_time
 
@@ -61,13 +62,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def ranges(numbers: Sequence[int], most: int = MOST_RANGES) -> str:
-    """Numbers in their order, with runs written as `3-7`."""
-    runs = [
-        [n for _, n in run]
-        for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])
-    ]
-    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:most]]
-    return ", ".join(parts + ["..."] * (len(runs) > most))
+    parts = written_as_ranges(numbers)
+    return ", ".join(parts[:most] + ["..."] * (len(parts) > most))
 
 
 def error_bar(seconds: float, error: float | None) -> str:

@@ -28,7 +28,7 @@ def resolve(
     return model, cluster, resolve_profile(profile) or Profile.default(cluster.gpu)
 
 
-def _job(
+def resolve_job(
     model: ModelLike,
     cluster: ClusterLike,
     profile: ProfileLike,
@@ -58,7 +58,9 @@ def predict(
     The model and the cluster are objects, presets' names or files. An impossible layout is an
     error; one that does not fit in memory is a prediction whose `fits` is false.
     """
-    job, profile = _job(model, cluster, profile, (gpus, global_batch, seq_len), layout, settings)
+    job, profile = resolve_job(
+        model, cluster, profile, (gpus, global_batch, seq_len), layout, settings
+    )
     return Prediction.of(job, profile, imperfections)
 
 
@@ -78,5 +80,7 @@ def step_time(
 
     `profile` and `bandwidth`, a scalar or one per link of `cluster.network(gpus)`, may be traced.
     """
-    job, profile = _job(model, cluster, profile, (gpus, global_batch, seq_len), layout, settings)
+    job, profile = resolve_job(
+        model, cluster, profile, (gpus, global_batch, seq_len), layout, settings
+    )
     return differentiable_time(job, profile, bandwidth)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from jaxsim.arrays import classes, mix
 from jaxsim.errors import JaxsimError
-from jaxsim.network.collectives import SUPPORTED, Phase, phases
+from jaxsim.network.collectives import MAX_PAIRS, SUPPORTED, Phase, phases
 from jaxsim.network.routing import Router
 from jaxsim.network.topology import LINK_CLASSES
 from jaxsim.simulation.routes import Bundles, bundle_links, rows_of
@@ -25,7 +25,6 @@ GATHERS = ("gather", "expert_gather")
 REDUCES = ("reduce", "expert_reduce")
 REPLICATES = ("replicate", "expert_replicate")  # between the shard groups of hybrid sharding
 KINDS = ("forward", "backward", *INLINE, *GATHERS, *REDUCES, *REPLICATES)
-MAX_PAIRS = 20_000_000
 
 
 class Exchange(NamedTuple):

@@ -66,8 +66,8 @@ def test_transfers_between_islands_share_the_one_link_and_the_summary_names_it()
         builder.transfer(host, host + 4, 1e9)
     summary = summarise(jaxsim.prepare(builder.build(), jaxsim.dumbbell(10, LINK, left=4)), 0, 1, 0)
     np.testing.assert_allclose(summary.result.finish, 0.32, rtol=1e-12)
-    assert summary.busiest[0].name == "switch 0 -> switch 1"
-    assert summary.busiest[0].utilisation == pytest.approx(1)
+    assert summary.explanation.busiest_links[0].name == "switch 0 -> switch 1"
+    assert summary.explanation.busiest_links[0].utilisation == pytest.approx(1)
     assert summary.class_bytes == {"nic": 8e9, "long_haul": 4e9}
 
 

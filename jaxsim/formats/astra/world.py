@@ -11,7 +11,7 @@ import numpy as np
 from jaxsim.errors import JaxsimError
 from jaxsim.formats.astra.rows import DLRMS, TRANSFORMERS, Listing
 from jaxsim.formats.astra.system import HALVING, System, read_system
-from jaxsim.formats.network_files import is_spec, read_network
+from jaxsim.formats.network_files import is_spec, network_for, read_network
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, at_line
 from jaxsim.network.builders import Grid
@@ -80,10 +80,8 @@ class World:
         with at_line(path, listing.line):
             self.ranks = _size(listing, options.ranks, network, self.notes)
             self._check_groups()
-        if network is None and isinstance(source, Cluster):
-            network = source.network(self.ranks)
-        elif network is None and isinstance(source, str):
-            network = read_network(source, hosts=self.ranks)
+        if network is None and source is not None:
+            network = network_for(source, self.ranks)
         self._edges, self._domain = [1, self.ranks], np.zeros(self.ranks, np.int64)
         self._first = self.ranks  # the size of the first dimension
         if network is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsim.errors import GraphError, JaxsimError, quoted
 from jaxsim.formats.documents import parse_document
+from jaxsim.formats.network_files import network_for
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath, read_text
 from jaxsim.formats.traces.chakra_nodes import Node, RankFile
@@ -16,7 +17,6 @@ from jaxsim.formats.traces.chakra_wire import NodeType
 from jaxsim.formats.traces.files import files_in, prefix_and_rank
 from jaxsim.formats.traces.kineto_calls import declared_groups
 from jaxsim.formats.traces.ranks import checked_group, named, shown, world_size
-from jaxsim.formats.traces.traffic import network_for
 from jaxsim.network.builders import Grid
 
 Group = tuple[int, ...]

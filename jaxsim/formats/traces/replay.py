@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from jaxsim.errors import JaxsimError
+from jaxsim.formats.network_files import network_for
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath
 from jaxsim.formats.traces.matching import Meeting, match
@@ -16,7 +17,7 @@ from jaxsim.formats.traces.timing import (
     is_complete,
     split_durations,
 )
-from jaxsim.formats.traces.traffic import Traffic, network_for
+from jaxsim.formats.traces.traffic import Traffic
 from jaxsim.units import format_time
 from jaxsim.workload.graph import Workload
 from jaxsim.workload.trace import Trace, TracedCall, TracedStep

@@ -9,7 +9,6 @@ from jaxsim.errors import JaxsimError
 from jaxsim.formats.astra.rows import Listing
 from jaxsim.formats.astra.world import Group as Strided
 from jaxsim.formats.astra.world import Step, World
-from jaxsim.formats.network_files import read_network
 from jaxsim.formats.options import ReadOptions
 from jaxsim.formats.text import FilePath
 from jaxsim.formats.traces.matching import Meeting
@@ -18,20 +17,11 @@ from jaxsim.network.builders import Grid
 from jaxsim.network.collectives import Phase, phases
 from jaxsim.network.routing import Router
 from jaxsim.network.topology import NVLINK, Network
-from jaxsim.specs.hardware import Cluster
 
 MAX_EDGES = 20_000_000  # over all distinct patterns
 _ASTRA_KINDS = "all_reduce", "reduce_scatter", "all_gather", "all_to_all"
 
 Group = tuple[int, ...]
-
-
-def network_for(source: FilePath | Network | Cluster, world: int) -> Network:
-    if isinstance(source, Cluster):
-        return source.network(world)
-    if isinstance(source, Network):
-        return source
-    return read_network(source, hosts=world)
 
 
 def _tiles(group: Group, world: int) -> list[Group]:
