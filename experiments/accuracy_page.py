@@ -37,9 +37,10 @@ follows in brackets, and a figure that misses its target is bold.
 - **Memory** is the error in peak memory, which is never fitted. Only SimuMax says that its figure
   is allocated memory, which is what jaxsim predicts.
 
-The form of the cost model was chosen with most of these tables in view. It was not with
-nvidia_dgxc_2504_h100 and nemo_2024_h100, nor with the two tables from GB200s, which shaped only how a
-job is placed on racks. [Those four](../experiments/published) ship with the project.
+The form of the cost model was chosen with most of these tables in view, so other runs may show larger
+errors. Four came later, and [ship with the project](../experiments/published): nvidia_dgxc_2504_h100,
+nemo_2024_h100 and the two with GB200s. Those two shaped how a job is placed on racks, and the default
+for Blackwell.
 
 Unfitted errors are mostly the gap between trainers. MosaicML's runs use attention kernels of 2023,
 and NeMo's long sequences of early 2024 reach half the attention speed that the defaults assume. vTrain's

@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,14 +143,24 @@ def test_a_table_with_no_usable_row_names_the_first(command, write):
     assert "input.txt:2: gpus is missing" in done.err
 
 
+def mean_error(path):
+    ratios = [
+        float(row["predicted_step_time_s"]) / float(row["step_time_s"]) for row in rows_of(path)
+    ]
+    return np.abs(np.subtract(ratios, 1)).mean()
+
+
 def test_plain_efficiencies_are_within_six_percent_on_korthikanti(command, shared, write, tmp_path):
     table = shared / "measurements/korthikanti_2022_a100.csv"
     command("predict", "--runs", table, "--profile", write("version = 1"), "--out", "out.csv")
-    ratios = [
-        float(row["predicted_step_time_s"]) / float(row["step_time_s"])
-        for row in rows_of(tmp_path / "out.csv")
-    ]
-    assert np.abs(np.subtract(ratios, 1)).mean() <= 0.06
+    assert mean_error(tmp_path / "out.csv") <= 0.06
+
+
+@pytest.mark.parametrize("name", ["nvidia_dgxc_2504_h100", "megatron_bridge_blackwell"])
+def test_the_default_profiles_keep_up_with_the_cost_model(name, command, tmp_path):
+    table = Path(__file__).parents[2] / f"experiments/published/{name}.csv"
+    command("predict", "--runs", table, "--out", "out.csv")
+    assert mean_error(tmp_path / "out.csv") <= 0.12
 
 
 def test_uneven_chunks_become_a_megatron_pipeline_layout(command):
