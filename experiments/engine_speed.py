@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,6 @@ from jaxsim.units import format_time
 LINK = 12.5e9
 BATCH = 1024
 CHECKED = 8  # members of a batch that SimGrid runs too
-AGREEMENT = 1e-8
 TURNS = 4
 
 
@@ -89,14 +89,8 @@ def _runner(case: Case, simulation: jaxsim.Simulation, batch: int) -> tuple[np.n
     return members, lambda: batched(members)
 
 
-def _sensitivity(simulation: jaxsim.Simulation, bandwidth: np.ndarray) -> float:
-    """How far our own makespan moves when the sizes change by as little as SimGrid rounds them."""
-    size = simulation.workload.size
-    nudged = size * (1 + 1e-12 * np.random.default_rng(0).normal(size=len(size)))
-    plain, moved = (
-        simulation.run(bandwidth=bandwidth, size=sizes).makespan for sizes in (size, nudged)
-    )
-    return abs(moved / plain - 1)
+def _makespan(simulation: jaxsim.Simulation, bandwidth: np.ndarray, size: np.ndarray) -> float:
+    return float(simulation.run(bandwidth=bandwidth, size=size).makespan)
 
 
 def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
@@ -121,10 +115,9 @@ def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
     except simgrid.NoPeerError as reason:
         return [*row, f"skipped: {reason}", "", "", "", *costs, ""]
     gaps = np.abs(np.array([peer.makespan for peer in peers]) / np.asarray(ours.value)[checked] - 1)
-    # A long congested run is chaotic. Then no two simulators agree, and nor does one with itself.
     for member, gap in zip(checked, gaps, strict=True):
-        if gap > AGREEMENT and _sensitivity(simulation, members[member]) < gap / 1000:
-            raise SystemExit(f"{case.title}: SimGrid's makespan differs by {gap:.1e}")
+        rerun = partial(_makespan, simulation, members[member])
+        simgrid.check_agreement(case.title, gap, rerun, workload.size)
     # A shared machine has slow spells, so the two take turns.
     best = np.array([peer.seconds for peer in peers])
     for _ in range(TURNS if scale == 1 else 1):
@@ -133,7 +126,7 @@ def compare(case: Case, scale: int, flow_dag: Path) -> list[str]:
     peer_seconds = best.mean()
     row[-1] = format_time(seconds, 3)
     target = f"{case.target}x" if case.target and scale == 1 else ""
-    agreement = f"{gaps.max():.0e}" + " (chaotic)" * bool(gaps.max() > AGREEMENT)
+    agreement = simgrid.format_gap(gaps.max())
     ratio = f"{peer_seconds / seconds:.1f}x"
     return [
         *row,

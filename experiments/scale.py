@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxsim
 from experiments import simgrid, workloads
-from experiments.engine_speed import AGREEMENT, LINK, run_peer
+from experiments.engine_speed import LINK, run_peer
 from experiments.measure import flags_of, hardware, in_new_process, peak_mib, print_row, timed
 from experiments.search_speed import LLAMA, sampled_steps
 from jaxsim.training.runner import step_times
@@ -67,7 +67,7 @@ def against_simgrid(name: str) -> list[str]:
         peer = run_peer(simulation, network.bandwidth, repeats=2)
     except simgrid.NoPeerError as reason:
         return [*row, f"skipped: {reason}", "", target, "", *costs, ""]
-    if (gap := abs(peer.makespan / ours.value - 1)) > AGREEMENT:
+    if (gap := abs(peer.makespan / ours.value - 1)) > simgrid.AGREEMENT:
         raise SystemExit(f"{title}: SimGrid's makespan differs by {gap:.1e}")
     # A shared machine has slow spells, so each side gets a second turn.
     seconds = min(ours.best, timed(simulation.run, peer.seconds, least=2).best)

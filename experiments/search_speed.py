@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,10 @@ def sampled_steps(count: int) -> list[tuple[Step, runner.Tables]]:
     ]
 
 
+def _step_time(step: Step, tables: runner.Tables, size: np.ndarray) -> float:
+    return runner.step_times([(step.packed, tables._replace(size=size))])[0]
+
+
 def unpruned() -> Rows:
     ready = sampled_steps(SAMPLE)
     ours = timed(
@@ -159,8 +164,11 @@ def unpruned() -> Rows:
     except simgrid.NoPeerError as reason:
         return [*rows, ("SimGrid", f"skipped: {reason}", "")]
     gaps = np.abs(np.array([peer.makespan for peer in peers]) / ours.value - 1)
-    if np.median(gaps) > 1e-8:
+    if np.median(gaps) > simgrid.AGREEMENT:
         raise SystemExit(f"SimGrid's step times differ by {np.median(gaps):.1e}")
+    for index, ((step, tables), gap) in enumerate(zip(ready, gaps, strict=True)):
+        rerun = partial(_step_time, step, tables)
+        simgrid.check_agreement(f"layout {index}", gap, rerun, tables.size)
     seconds = sum(peer.seconds for peer in peers)
     return [
         *rows,
@@ -170,7 +178,11 @@ def unpruned() -> Rows:
             "",
         ),
         ("ratio", f"{seconds / ours.best:.1f}x", "10x"),
-        ("step times differ by: median; most", f"{np.median(gaps):.0e}; {gaps.max():.0e}", ""),
+        (
+            "step times differ by: median; most",
+            f"{np.median(gaps):.0e}; {simgrid.format_gap(gaps.max())}",
+            "",
+        ),
     ]
 
 

@@ -5,6 +5,7 @@ import math
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from jaxsim.simulation.packing import Laid
 
+AGREEMENT = 1e-8
 _FOLDER = tempfile.TemporaryDirectory(prefix="jaxsim-simgrid-")
 _SUB_BYTES = 2.0**16  # SimGrid sends whole units, so a unit is a small part of a byte
 
@@ -83,3 +85,22 @@ def run(
     ]
     makespan, seconds, kib = subprocess.run(command, capture_output=True, check=True).stdout.split()
     return PeerRun(float(makespan), float(seconds), int(kib) / 1024)
+
+
+def check_agreement(
+    title: str, gap: float, makespan_of: Callable[[np.ndarray], float], size: np.ndarray
+) -> None:
+    """Stop unless the relative gap to SimGrid is rounding, or what chaos makes of rounding.
+
+    In a chaotic run no two simulators agree, and nor does ours with itself when the sizes change by
+    as little as SimGrid rounds them.
+    """
+    if gap <= AGREEMENT:
+        return
+    nudged = size * (1 + 1e-12 * np.random.default_rng(0).normal(size=len(size)))
+    if abs(makespan_of(nudged) / makespan_of(size) - 1) < gap / 1000:
+        raise SystemExit(f"{title}: SimGrid's makespan differs by {gap:.1e}")
+
+
+def format_gap(gap: float) -> str:
+    return f"{gap:.0e}" + " (chaotic)" * bool(gap > AGREEMENT)
