@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsim.searching.ranking import ROUNDING
 from jaxsim.searching.search import Search, bounds, peak_memories
 from jaxsim.searching.space import enumerate_space
 from jaxsim.training.memory import usable_bytes
@@ -42,7 +43,7 @@ def _leaner_layouts(result: Search) -> tuple[list[Prediction], float]:
         for each in newest:
             sooner = bound[queue] * (1 + TOLERANCE) < each.step_time
             queue = queue[sooner | (peak[queue] * (1 + TOLERANCE) < each.peak_memory)]
-        reach = float(bound[queue[0]]) if len(queue) else np.inf
+        reach = float(bound[queue[0]]) * (1 - ROUNDING) if len(queue) else np.inf
         if reach > slowest or len(found) >= _MOST_SIMULATED:
             return found, reach
         # Those on the frontier of the bounds rule the most others out.

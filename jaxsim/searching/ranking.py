@@ -10,7 +10,7 @@ from jaxsim.arrays import classes
 
 Progress = Callable[[int, int], None]
 Times = Callable[[Sequence[int]], Sequence[float]]
-_ROUNDING = 1e-9
+ROUNDING = 1e-9  # by which a tight bound may exceed the simulated time
 
 
 @dataclasses.dataclass
@@ -29,7 +29,7 @@ class Ranking:
     def _bar(self) -> float:
         """The time that a layout must be able to beat."""
         full = len(self.best) == self.top and not self.exhaustive
-        return self.best[-1][0] * (1 + _ROUNDING) if full else np.inf
+        return self.best[-1][0] * (1 + ROUNDING) if full else np.inf
 
     def _simulate(self, candidates: np.ndarray) -> Sequence[float]:
         times = self.times(candidates.tolist())

@@ -106,7 +106,8 @@ def test_no_layout_beats_the_frontier():
     found = frontier(jaxsim.search("gpt2", "dgx-a100", **JOB, **pins, top=1))
     assert found.on_it.sum() > 1
     assert len(found.layouts) < len(everything)
-    for other in (each for each in everything if each.step_time < found.reach):
+    # A tight bound equals its layout's time but for rounding, which must not decide the claim.
+    for other in (each for each in everything if each.step_time < found.reach * (1 + 1e-12)):
         assert any(
             each.step_time <= other.step_time * (1 + TOLERANCE)
             and each.peak_memory <= other.peak_memory * (1 + TOLERANCE)
