@@ -98,7 +98,8 @@ def check_agreement(
     if gap <= AGREEMENT:
         return
     nudged = size * (1 + 1e-12 * np.random.default_rng(0).normal(size=len(size)))
-    if abs(makespan_of(nudged) / makespan_of(size) - 1) < gap / 1000:
+    chaotic = abs(makespan_of(nudged) / makespan_of(size) - 1) >= gap / 1000  # false of a NaN
+    if not chaotic:
         raise SystemExit(f"{title}: SimGrid's makespan differs by {gap:.1e}")
 
 
